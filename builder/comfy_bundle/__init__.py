@@ -1,0 +1,1 @@
+"""Builds and verifies ComfyUI Windows portables."""

@@ -1,0 +1,1 @@
+"""What `verify` runs. Each module yields Results; `runner` orders them."""

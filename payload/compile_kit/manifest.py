@@ -1,0 +1,87 @@
+"""A bundle's record of what it was built from, and where its parts lie. docs/formats.md describes the file."""
+
+import json
+import sys
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+MANIFEST_FORMAT = 1
+
+# Paths below the bundle's root folder.
+ROOT_NAME = "ComfyUI_windows_portable"
+PYTHON_DIR = "python_embeded"
+SITE_PACKAGES = f"{PYTHON_DIR}/Lib/site-packages"
+COMFYUI_DIR = "ComfyUI"
+MANIFEST_PATH = "bundle/manifest.json"
+FILES_PATH = "bundle/files.json"
+
+
+class ManifestError(Exception):
+    """The manifest is missing, damaged or from a newer builder; the message has the remedy."""
+
+
+@dataclass(frozen=True)
+class Package:
+    """One installed file. `url` is its public address, and None where an index finds it by name."""
+
+    name: str
+    version: str
+    source: str
+    file: str
+    sha256: str
+    url: str | None = None
+
+
+@dataclass(frozen=True)
+class Checkout:
+    """ComfyUI or a custom node. `repository` and `commit` are None for a copy of a local folder."""
+
+    name: str
+    version: str | None = None
+    repository: str | None = None
+    commit: str | None = None
+
+
+@dataclass(frozen=True)
+class Manifest:
+    recipe: str
+    builder: str
+    python: str
+    gpus: list[str]
+    packages: list[Package]
+    runtime: list[Package] = field(default_factory=list)
+    excluded: list[str] = field(default_factory=list)
+    comfyui: Checkout | None = None
+    nodes: list[Checkout] = field(default_factory=list)
+    launcher_args: list[str] = field(default_factory=list)
+
+    @property
+    def versions(self) -> dict[str, str]:
+        return {package.name: package.version for package in self.packages}
+
+    def to_bytes(self) -> bytes:
+        return (json.dumps({"format": MANIFEST_FORMAT, **asdict(self)}, indent=1) + "\n").encode()
+
+
+def running_root() -> Path:
+    """The root folder of the bundle whose Python is running this code."""
+    return Path(sys.prefix).parent
+
+
+def read_manifest(root: Path) -> Manifest:
+    path = root / MANIFEST_PATH
+    try:
+        fields = json.loads(path.read_text(encoding="utf-8-sig"))
+        if fields.pop("format") > MANIFEST_FORMAT:
+            raise ManifestError(f"{path} was written by a newer comfy-bundle. Update comfy-bundle to read it.")
+        for key, kind in (("packages", Package), ("runtime", Package), ("nodes", Checkout)):
+            fields[key] = [kind(**row) for row in fields[key]]
+        fields["comfyui"] = fields["comfyui"] and Checkout(**fields["comfyui"])
+        return Manifest(**fields)
+    except FileNotFoundError:
+        raise ManifestError(
+            f"{root} is not a comfy-bundle bundle: it has no {MANIFEST_PATH}. "
+            "For any other ComfyUI install, use `comfy-bundle doctor` or `comfy-bundle retrofit`."
+        ) from None
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise ManifestError(f"{path} is damaged ({error}). Unpack that file again from the bundle's archive.") from None
