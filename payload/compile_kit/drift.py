@@ -1,0 +1,40 @@
+"""Has the matched set changed since it was locked? Read from folder names alone, so the launcher can afford it."""
+
+from pathlib import Path
+
+from compile_kit.compatibility import MATCHED_SET
+from compile_kit.guard_files import held_versions
+from compile_kit.manifest import SITE_PACKAGES, Manifest
+from compile_kit.versions import installed_versions
+
+_IMPORT_NAMES = {"triton-windows": "triton"}
+
+
+def find_drift(root: Path, wanted: dict[str, str]) -> dict[str, str]:
+    """What is wrong with each package of the matched set that is not at its `wanted` version."""
+    site_packages = root / SITE_PACKAGES
+    installed = installed_versions(site_packages)
+    drift = {}
+    for name in MATCHED_SET:
+        if name not in wanted:
+            continue
+        if name not in installed or not (site_packages / _IMPORT_NAMES.get(name, name) / "__init__.py").is_file():
+            drift[name] = f"{name} {wanted[name]} is missing"
+        elif installed[name] != wanted[name]:
+            drift[name] = f"{name} is {installed[name]}, not {wanted[name]}"
+        elif len(list(site_packages.glob(f"{name.replace('-', '_')}-*.dist-info"))) > 1:
+            drift[name] = f"another {name} was installed over {wanted[name]}"
+    if "triton-windows" in wanted and any(site_packages.glob("triton-*.dist-info/top_level.txt")):
+        drift.setdefault("triton-windows", "a package named triton was installed over triton-windows")
+    return drift
+
+
+def drift_warning(root: Path, manifest: Manifest) -> str | None:
+    drift = find_drift(root, held_versions(root) or manifest.versions)
+    if not drift:
+        return None
+    return (
+        f"The matched set has changed: {'; '.join(drift.values())}.\n"
+        "torch.compile and SageAttention may fail. Run repair.bat to restore the set, "
+        "or repair.bat --keep if you changed it on purpose."
+    )
