@@ -1,0 +1,77 @@
+"""The NVIDIA driver and cards, asked of NVML.
+
+NVML, unlike the CUDA driver API, does not read CUDA_VISIBLE_DEVICES once and for all, so ComfyUI can still set it.
+"""
+
+import ctypes
+import os
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    gpu: str
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """`cuda` is the newest CUDA release that the driver runs."""
+
+    driver: str | None
+    cuda: str
+    cards: list[Card]
+
+
+class _NvmlError(Exception):
+    pass
+
+
+def probe() -> Hardware | None:
+    """None when there is no working NVIDIA driver."""
+    for path in _library_paths():
+        try:
+            nvml = ctypes.CDLL(path)
+            _call(nvml, "nvmlInit_v2")
+        except (OSError, _NvmlError):
+            continue
+        try:
+            return _describe(nvml)
+        except _NvmlError:
+            return None
+        finally:
+            nvml.nvmlShutdown()
+    return None
+
+
+def _library_paths() -> list[str]:
+    if os.name != "nt":
+        return ["libnvidia-ml.so.1"]
+    return [
+        os.path.join(os.environ.get("SYSTEMROOT", r"C:\Windows"), "System32", "nvml.dll"),
+        os.path.join(os.environ.get("PROGRAMFILES", r"C:\Program Files"), "NVIDIA Corporation", "NVSMI", "nvml.dll"),
+    ]
+
+
+def _call(nvml: ctypes.CDLL, function: str, *arguments: object) -> None:
+    if not hasattr(nvml, function) or getattr(nvml, function)(*arguments) != 0:
+        raise _NvmlError(function)
+
+
+def _text(nvml: ctypes.CDLL, function: str, *arguments: object) -> str:
+    buffer = ctypes.create_string_buffer(96)
+    _call(nvml, function, *arguments, buffer, len(buffer))
+    return buffer.value.decode(errors="replace")
+
+
+def _describe(nvml: ctypes.CDLL) -> Hardware:
+    cuda, count, major, minor = (ctypes.c_int() for _ in range(4))
+    _call(nvml, "nvmlSystemGetCudaDriverVersion", ctypes.byref(cuda))
+    _call(nvml, "nvmlDeviceGetCount_v2", ctypes.byref(count))
+    cards = []
+    for index in range(count.value):
+        handle = ctypes.c_void_p()
+        _call(nvml, "nvmlDeviceGetHandleByIndex_v2", index, ctypes.byref(handle))
+        _call(nvml, "nvmlDeviceGetCudaComputeCapability", handle, ctypes.byref(major), ctypes.byref(minor))
+        cards.append(Card(_text(nvml, "nvmlDeviceGetName", handle), f"sm_{major.value}{minor.value}"))
+    return Hardware(_text(nvml, "nvmlSystemGetDriverVersion"), f"{cuda.value // 1000}.{cuda.value % 1000 // 10}", cards)
