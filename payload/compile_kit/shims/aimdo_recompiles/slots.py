@@ -1,0 +1,69 @@
+"""What the shim knows about each layer of a dynamically loaded model."""
+
+import itertools
+import weakref
+from typing import Any
+
+import torch
+
+ATTRIBUTE = "_comfy_bundle_slot"
+
+_layers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_numbers = itertools.count()
+
+# Which layers of each block are hoisted. Too slow to work out at every step, and true until the next load.
+plans: weakref.WeakKeyDictionary[Any, list[tuple[Any, "Slot"]]] = weakref.WeakKeyDictionary()
+
+
+class Slot:
+    """Traced code reads this and not the layer's weights, so that all layers of one shape share a graph.
+
+    Every attribute exists from the start: Dynamo would guard on an absent one, and recompile when it appears.
+    """
+
+    def __init__(self, layer: Any) -> None:
+        number = next(_numbers)
+        _layers[number] = layer
+        # A number would be baked into the graph. A tensor is an input, and on the CPU it is read without a sync.
+        with torch.inference_mode(False):
+            self.handle = torch.tensor(number, device="cpu")
+        self.describe(layer)
+        self.release()
+
+    def describe(self, layer: Any) -> None:
+        weight, bias = layer.weight, getattr(layer, "bias", None)
+        self.paged = hasattr(layer, "_v")
+        self.quantized = type(weight) not in (torch.Tensor, torch.nn.Parameter)
+        self.weight_shape = tuple(weight.shape)
+        self.bias_shape = None if bias is None else tuple(bias.shape)
+        # The types that the tensors have in VRAM, which may differ from the checkpoint's.
+        self.dtype = getattr(weight, "_model_dtype", weight.dtype)
+        self.bias_dtype = self.dtype if bias is None else getattr(bias, "_model_dtype", bias.dtype)
+
+    def release(self) -> None:
+        """`hoisting` sets these while the layer's block runs. The scales belong to fp8 weights."""
+        self.weight: Any = None
+        self.bias: Any = None
+        self.weight_scale: Any = None
+        self.input_scale: Any = None
+
+    def __reduce__(self) -> tuple[type[None], tuple[()]]:
+        # A copied layer gets None for its slot: the handle would lead to the original's weights.
+        return type(None), ()
+
+
+def assign_slot(layer: Any) -> None:
+    slot = slot_of(layer)
+    if slot is not None and _layers.get(slot.handle.item()) is layer:
+        slot.describe(layer)
+    else:
+        vars(layer)[ATTRIBUTE] = Slot(layer)
+
+
+def slot_of(layer: Any) -> Slot | None:
+    slot: Slot | None = getattr(layer, ATTRIBUTE, None)
+    return slot
+
+
+def layer_of(handle: Any) -> Any:
+    return _layers[handle.item()]
