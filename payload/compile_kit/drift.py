@@ -24,12 +24,25 @@ def find_drift(root: Path, wanted: dict[str, str]) -> dict[str, str]:
             drift[name] = f"{name} is {installed[name]}, not {wanted[name]}"
         elif len(list(site_packages.glob(f"{name.replace('-', '_')}-*.dist-info"))) > 1:
             drift[name] = f"another {name} was installed over {wanted[name]}"
-    if "triton-windows" in wanted and any(site_packages.glob("triton-*.dist-info/top_level.txt")):
+    if "triton-windows" in wanted and has_other_triton(site_packages):
         drift.setdefault("triton-windows", "a package named triton was installed over triton-windows")
     return drift
 
 
+def has_other_triton(site_packages: Path) -> bool:
+    """Whether a real package named `triton` is installed, as opposed to the guard's alias, which owns no code."""
+    return any(
+        b"triton/__init__.py" in record.read_bytes() for record in site_packages.glob("triton-*.dist-info/RECORD")
+    )
+
+
+def has_unfinished_update(root: Path) -> bool:
+    return any(not (record.parent / "p/finished").exists() for record in root.glob("bundle/updates/*/update.json"))
+
+
 def drift_warning(root: Path, manifest: Manifest) -> str | None:
+    if has_unfinished_update(root):
+        return "An update of ComfyUI has not finished. If it is not running now, run update\\rollback.bat."
     drift = find_drift(root, held_versions(root) or manifest.versions)
     if not drift:
         return None

@@ -24,10 +24,10 @@ def apply(prefix: str) -> None:
             os.environ[variable] = " ".join(entries)
         else:
             os.environ.pop(variable, None)
-    if active and any(word == "uninstall" or word == "--isolated" for word in sys.orig_argv):
-        from compile_kit.guard_commands import close_gaps
+    if "install" in sys.orig_argv or "uninstall" in sys.orig_argv:
+        from compile_kit.guard_commands import watch_installer
 
-        close_gaps(constraints, url)
+        watch_installer(prefix, constraints if active else None)
 
 
 def file_url(path: str) -> str:

@@ -1,17 +1,24 @@
-"""The two installer commands that constraints in the environment do not reach: `uninstall` and `pip --isolated`."""
+"""What constraints in the environment leave open: `uninstall`, `pip --isolated` and pip's absolute launchers."""
 
+import atexit
 import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
 
-from compile_kit.guard import LIFT_VARIABLE
+from compile_kit.guard import LIFT_VARIABLE, file_url
+from compile_kit.script_launchers import make_launchers_relative
 from compile_kit.versions import canonical_name
 
 
-def close_gaps(constraints: str, url: str) -> None:
+def watch_installer(prefix: str, constraints: str | None) -> None:
+    """`constraints` is None while the guard is lifted."""
     installer, arguments = installer_command(sys.orig_argv)
-    if installer and "uninstall" in arguments:
+    if installer == "pip":
+        atexit.register(make_launchers_relative, os.path.join(prefix, "Scripts"))
+    if installer is None or constraints is None:
+        return
+    if "uninstall" in arguments:
         # Nodes uninstall torch and then install another. Refusing only the second step would leave none at all.
         held = set(_requirement_names(constraints)) - {"triton"}
         refused = sorted(held.intersection(_named_packages(arguments)))
@@ -22,8 +29,8 @@ def close_gaps(constraints: str, url: str) -> None:
             )
             sys.stderr.flush()
             os._exit(1)  # SystemExit during start-up reads as a crash of Python.
-    elif installer == "pip" and "install" in arguments:
-        sys.argv.insert(sys.argv.index("install") + 1, f"--constraint={url}")
+    elif installer == "pip" and "--isolated" in arguments:
+        sys.argv.insert(sys.argv.index("install") + 1, f"--constraint={file_url(constraints)}")
 
 
 def installer_command(argv: Sequence[str]) -> tuple[str | None, Sequence[str]]:

@@ -39,6 +39,11 @@ def files_holding(versions: Mapping[str, str]) -> dict[str, bytes]:
     return files
 
 
+def is_users_uv_config(root: Path) -> bool:
+    path = root / UV_CONFIG_PATH
+    return path.is_file() and b"comfy-bundle guard" not in path.read_bytes()
+
+
 def held_versions(root: Path) -> dict[str, str]:
     """What the guard holds now, which differs from the manifest after `repair.bat --keep`."""
     try:

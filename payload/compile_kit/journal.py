@@ -1,0 +1,175 @@
+"""Changes a folder by renames only, after writing down what it will rename, so that any change can be undone.
+
+Undoing reads the state from the disk, so it is right after a kill at any point, its own included.
+"""
+
+import json
+import os
+import shutil
+import stat
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+JOURNAL_FORMAT = 1
+# A virus scanner holds a new file for a moment.
+_RETRY_PAUSES = (0.05, 0.2, 0.5, 1.5)
+
+
+class JournalError(Exception):
+    """A file could not be moved, or the journal cannot be read; the message has the remedy."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """`path` is a file or a whole folder below the root. `source` is its replacement below the staging folder."""
+
+    path: str
+    existed: bool
+    source: str | None
+
+
+class Journal:
+    def __init__(self, root: Path, folder: Path) -> None:
+        self.root = root
+        self.folder = folder
+        self.staging = folder / "new"
+        self._record = folder / "journal.json"
+        self._finished = folder / "finished"
+
+    @property
+    def is_finished(self) -> bool:
+        return self._finished.exists()
+
+    def apply(self, remove: Iterable[str] = ()) -> None:
+        """Move all of `staging` into the root and take `remove` out of it. On an error, call `undo`."""
+        self.staging.mkdir(parents=True, exist_ok=True)
+        removed = {path.lower(): path for path in remove if os.path.lexists(self.root / path)}
+        steps = list(self._merge("", "", removed))
+        # What lies in a folder that moves as a whole goes with it.
+        moving = {*removed, *(step.path.lower() for step in steps)}
+        steps += [Step(path, True, None) for key, path in removed.items() if moving.isdisjoint(folders_above(key))]
+        (self.folder / "old").mkdir(exist_ok=True)
+        write_atomically(
+            self._record, json.dumps({"format": JOURNAL_FORMAT, "steps": list(map(asdict, steps))}).encode()
+        )
+        for number, step in enumerate(steps):
+            if step.existed:
+                _move(self.root / step.path, self._saved(number))
+            if step.source:
+                _move(self.staging / step.source, self.root / step.path)
+
+    def finish(self) -> None:
+        shutil.rmtree(self.staging, ignore_errors=True)
+        self._finished.touch()
+
+    def undo(self) -> None:
+        """Put back what `apply` moved, however far it got, and delete the journal."""
+        steps = self._steps()
+        self._finished.unlink(missing_ok=True)
+        for number, step in reversed(list(enumerate(steps))):
+            target, saved = self.root / step.path, self._saved(number)
+            if os.path.lexists(saved):
+                self._throw_away(target)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                _move(saved, target)
+            elif not step.existed:
+                self._throw_away(target)
+        self._drop_later_installs(steps)
+        self.discard()
+
+    @contextmanager
+    def undone_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.undo()
+            raise
+
+    def discard(self) -> None:
+        """Delete the journal and what it saved, so that the change stays."""
+        self._record.unlink(missing_ok=True)
+        delete_tree(self.folder)
+
+    def _merge(self, source: str, target: str, removed: dict[str, str]) -> Iterator[Step]:
+        # Names match as on Windows, also when the folder is worked on from Linux.
+        present = {name.lower(): name for name in os.listdir(self.root / target)}
+        for name in sorted(os.listdir(self.staging / source)):
+            path = target + present.get(name.lower(), name)
+            is_removed = removed.pop(path.lower(), None)
+            if not is_removed and (self.root / path).is_dir() and (self.staging / source / name).is_dir():
+                yield from self._merge(f"{source}{name}/", f"{path}/", removed)
+            else:
+                yield Step(path, name.lower() in present, source + name)
+
+    def _steps(self) -> list[Step]:
+        try:
+            record = json.loads(self._record.read_bytes())
+            if record["format"] > JOURNAL_FORMAT:
+                raise JournalError(f"{self._record} was written by a newer comfy-bundle. Use that one to undo it.")
+            return [Step(**step) for step in record["steps"]]
+        except FileNotFoundError:
+            return []
+        except (ValueError, KeyError, TypeError) as error:
+            message = f"{self._record} is damaged ({error}). The replaced files are still in {self.folder / 'old'}."
+            raise JournalError(message) from None
+
+    def _drop_later_installs(self, steps: list[Step]) -> None:
+        """pip may since have put in another version of a package, whose files have just been replaced."""
+        originals = {self.root / step.path for step in steps if step.existed}
+        for step in steps:
+            path = self.root / step.path
+            if path.suffix == ".dist-info":
+                for other in set(path.parent.glob(path.name.partition("-")[0] + "-*.dist-info")) - originals:
+                    self._throw_away(other)
+
+    def _saved(self, number: int) -> Path:
+        return self.folder / "old" / str(number)
+
+    def _throw_away(self, path: Path) -> None:
+        # Windows lets a loaded DLL be renamed, but not deleted.
+        if os.path.lexists(path):
+            _move(path, self.folder / f"x{os.urandom(4).hex()}")
+
+
+def folders_above(path: str) -> Iterator[str]:
+    while path := path.rpartition("/")[0]:
+        yield path
+
+
+def _move(source: Path, target: Path) -> None:
+    pauses = iter(_RETRY_PAUSES)
+    while True:
+        try:
+            os.replace(source, target)
+            return
+        except OSError as error:
+            pause = next(pauses, None) if isinstance(error, PermissionError) else None
+            if pause is None:
+                raise JournalError(
+                    f"Could not move {source} ({error.strerror}). "
+                    "Close ComfyUI and any other program that uses this folder, then run the command again."
+                ) from None
+            time.sleep(pause)
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(path.name + ".partial")
+    with open(partial, "wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    _move(partial, path)
+
+
+def delete_tree(folder: Path) -> None:
+    """As much as can be deleted now. What a running program holds goes with the next clean-up."""
+    shutil.rmtree(folder, ignore_errors=True)
+    for path in folder.rglob("*") if folder.exists() else ():
+        with suppress(OSError):
+            if not path.is_symlink():
+                path.chmod(stat.S_IRWXU)  # Windows does not delete read-only files.
+    shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,106 @@
+import os
+import subprocess
+import sys
+import tomllib
+from pathlib import PureWindowsPath
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from compile_kit import guard
+from compile_kit.guard_commands import installer_command
+from compile_kit.guard_files import files_holding, held_versions
+from kit.upkeep import make_wheel, package_files, write
+
+HELD = {"torch": "2.14.1+cu130", "triton-windows": "3.8.0.post29", "numpy": "2.3.0"}
+
+
+@pytest.fixture
+def root(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "environ", {key: value for key, value in os.environ.items() if "CONSTRAINT" not in key})
+    write(tmp_path / "My AI & 工具", files_holding(HELD))
+    return tmp_path / "My AI & 工具"
+
+
+def test_only_the_matched_set_is_held(root):
+    assert held_versions(root) == {"torch": "2.14.1+cu130", "triton-windows": "3.8.0.post29"}
+    pins = tomllib.loads((root / "uv.toml").read_text())["constraint-dependencies"]
+    assert pins == ["torch===2.14.1+cu130", "triton-windows===3.8.0.post29", "triton===3.8.0"]
+
+
+def test_it_keeps_the_users_constraints_and_drops_another_bundles(root):
+    os.environ["PIP_CONSTRAINT"] = "mine.txt file:///C:/old/bundle/constraints.txt"
+    guard.apply(str(root / "python_embeded"))
+    guard.apply(str(root / "python_embeded"))
+    mine, ours = os.environ["PIP_CONSTRAINT"].split()
+    assert (mine, ours) == ("mine.txt", (root / guard.CONSTRAINTS_PATH).as_uri())
+    assert os.environ["UV_CONSTRAINT"] == ours
+
+
+@pytest.mark.parametrize("how", ["lifted", "file deleted"])
+def test_it_lets_go(root, how):
+    guard.apply(str(root / "python_embeded"))
+    if how == "lifted":
+        os.environ[guard.LIFT_VARIABLE] = "1"
+    else:
+        (root / guard.CONSTRAINTS_PATH).unlink()
+    guard.apply(str(root / "python_embeded"))
+    assert "PIP_CONSTRAINT" not in os.environ and "UV_CONSTRAINT" not in os.environ
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@given(st.sampled_from(["C:\\", "\\\\server\\share\\"]), st.text("aZ0 &%#?()é工😀+;'", min_size=1))
+def test_the_url_is_pathlibs(drive, name):
+    assert guard.file_url(drive + name) == PureWindowsPath(drive + name).as_uri()
+
+
+@pytest.mark.parametrize(
+    ("command", "installer"),
+    [
+        ("python -s -X utf8 -m pip uninstall torch", "pip"),
+        ("python -mpip uninstall torch", "pip"),
+        ("python -I C:\\b\\Scripts\\pip3.13.exe uninstall torch", "pip"),
+        ("python -m uv pip uninstall torch", "uv"),
+        ("python tool.py pip uninstall torch", None),
+        ("python -m pipx uninstall torch", None),
+    ],
+)
+def test_installers_are_told_from_other_programs(command, installer):
+    assert installer_command(command.split())[0] == installer
+
+
+def test_start_up_imports_nothing_slow(root):
+    code = (
+        "import os, sys; before = set(sys.modules); sys.path.append(sys.argv[1]); import compile_kit.guard;"
+        "compile_kit.guard.apply(sys.argv[2]); print(*sorted(set(sys.modules) - before))"
+    )
+    payload = os.path.dirname(os.path.dirname(guard.__file__))
+    command = [sys.executable, "-S", "-c", code, payload, root / "python_embeded"]
+    assert subprocess.check_output(command, text=True).split() == ["compile_kit", "compile_kit.guard"]
+
+
+@pytest.mark.parametrize("route", ["variable", "uv.toml"])
+def test_uv_obeys_it(root, route):
+    """With the host's uv: the Windows build hangs under Wine 8."""
+    from uv import find_uv_bin
+
+    wheels, target = root.parent / "wheels", root / "python_embeded/Lib/site-packages"
+    write(target, package_files("torch", "2.14.1+cu130"))
+    make_wheel(wheels, "torch", "2.9.1")
+    make_wheel(wheels, "greedy", "1", ["torch==2.9.1"])
+    make_wheel(wheels, "modest", "1", ["torch>=2", "triton"])
+    if route == "variable":
+        guard.apply(str(root / "python_embeded"))
+
+    def install(*arguments):
+        command = [find_uv_bin(), "pip", "install", "--no-index", "--no-cache", "-f", wheels, "--target", target]
+        folder = root.parent if route == "variable" else root / "python_embeded"
+        command += ["--python", sys.executable, *arguments]
+        return subprocess.run(command, cwd=folder, env=os.environ, capture_output=True, text=True)
+
+    assert "2.14.1+cu130" in install("greedy").stderr and not (target / "greedy").exists()
+    assert install("modest").returncode == 0
+    assert [path.name for path in target.glob("torch-*")] == ["torch-2.14.1+cu130.dist-info"]
+    os.environ.pop("UV_CONSTRAINT", None)
+    assert install("--no-config", "greedy").returncode == 0
