@@ -4,6 +4,7 @@ import tomllib
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -11,9 +12,11 @@ class Sign:
     """One way in which a fault shows in a log. docs/faults.md describes the fields."""
 
     text: str
-    near: str | None = None
-    not_near: str | None = None
+    near: tuple[str, ...] = ()
+    followed_by: str | None = None
+    not_after: str | None = None
     given: str | None = None
+    not_given: str | None = None
     yields_to: tuple[str, ...] = ()
 
 
@@ -30,14 +33,14 @@ def catalogue() -> dict[str, Fault]:
     rows = tomllib.loads(Path(__file__).with_name("faults.toml").read_text(encoding="utf-8"))
     del rows["format"]
     return {
-        fault_id: Fault(
-            fault_id,
-            row["cause"],
-            row["remedy"],
-            tuple(Sign(**{**sign, "yields_to": tuple(sign.get("yields_to", ()))}) for sign in row.get("signs", ())),
-        )
+        fault_id: Fault(fault_id, row["cause"], row["remedy"], tuple(map(_sign, row.get("signs", ()))))
         for fault_id, row in rows.items()
     }
+
+
+def _sign(row: dict[str, Any]) -> Sign:
+    fields: dict[str, Any] = {key: tuple(value) if isinstance(value, list) else value for key, value in row.items()}
+    return Sign(**fields)
 
 
 def describe(fault_id: str) -> Fault:
