@@ -1,0 +1,1 @@
+"""Makes an existing official portable compile-ready, and undoes that."""

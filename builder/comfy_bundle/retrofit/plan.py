@@ -1,0 +1,150 @@
+"""Decides what a portable needs, from its files alone: no network, so the plan can be shown first."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from comfy_bundle.errors import FaultError
+from comfy_bundle.retrofit.own_files import outdated_own_files
+from comfy_bundle.retrofit.portable import Portable
+from compile_kit import compatibility
+from compile_kit.checks.reading import check_vc_runtime
+from compile_kit.distributions import damaged_files, dist_infos
+from compile_kit.doctor.findings import Setup
+from compile_kit.doctor.torch_builds import TorchBuild, fitting_build
+from compile_kit.matching import find_mismatches
+from compile_kit.versions import cuda_of, cuda_tag, installed_versions, minor, release
+
+SAGE_1 = "1.0.6"
+# Proven where no card can be seen: RTX 20, 30, 40 and 50, as far as the set covers them.
+_USUAL_GPUS = ("sm_75", "sm_86", "sm_89", "sm_120")
+_TORCH_FAULTS = ("cpu-torch", "torch-lacks-gpu-arch", "driver-too-old")
+_COMPANIONS = {"torchvision": "torchvision-mismatch", "torchaudio": "torchaudio-missing"}
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A wheel to put in. `version` may be only a minor release, and `cuda` names the PyTorch index to take it from."""
+
+    name: str
+    version: str
+    cuda: str | None = None
+
+    def __str__(self) -> str:
+        is_minor = len(release(self.version)) == 2
+        return f"{self.name} {self.version}{'.x' if is_minor else ''}{f'+{cuda_tag(self.cuda)}' if self.cuda else ''}"
+
+
+@dataclass(frozen=True)
+class Plan:
+    wheels: tuple[Wanted, ...]
+    headers: bool
+    runtime: bool
+    gpus: tuple[str, ...]
+    steps: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+
+def make_plan(portable: Portable, gpus: Sequence[str] = (), *, replace_torch: bool = False) -> Plan:
+    setup, evidence = portable.diagnosis.setup, portable.diagnosis.evidence
+    gpus = gpus or ([setup.gpu] if setup.gpu else [])
+    setup = replace(setup, gpu=gpus[0] if gpus else None)
+    build, warnings = _decide_on_torch(setup, evidence, gpus, replace_torch=replace_torch)
+    torch = f"{build.minor}.99+{cuda_tag(build.cuda)}" if build else setup.versions["torch"]
+    wheels = [*_torch_family(portable, torch, build), *_triton(portable, torch), *_sage(portable, torch)]
+    installed = installed_versions(portable.install.site_packages)
+    # The kit reads DLLs with pefile, and Triton up to 3.4 imports setuptools.
+    helpers = (Wanted("pefile", "2024.8.26"), Wanted("setuptools", "80.9.0"))
+    wheels += [helper for helper in helpers if helper.name not in installed]
+
+    headers = not {"python-headers-missing", "python-libs-missing"}.isdisjoint(evidence)
+    # Stricter than doctor, as verification is: the system's runtime does not count.
+    runtime = check_vc_runtime(portable.install.prefix).status == "failed"
+    versions = {**setup.versions, **{wheel.name: wheel.version for wheel in wheels}, "torch": torch}
+    earlier = portable.manifest.gpus if portable.manifest and not build else ()
+    proven = tuple(gpus or earlier or (gpu for gpu in _USUAL_GPUS if not _gpu_problems(versions, [gpu])))
+
+    steps = [
+        f"Replace {wheel.name} {installed[wheel.name]} with {wheel}" if wheel.name in installed else f"Add {wheel}"
+        for wheel in wheels
+    ]
+    steps += ["Add the packages that these require, where they are missing or too old"] if wheels else []
+    steps += [f"Add include and libs for Python {portable.python}"] if headers else []
+    steps += ["Put one whole release of the VC++ runtime beside python.exe"] if runtime else []
+    if steps or outdated_own_files(portable) or not portable.manifest or tuple(portable.manifest.gpus) != proven:
+        steps.append("Put in the kit, the install guard, doctor.bat, repair.bat and verify.bat")
+    return Plan(tuple(wheels), headers, runtime, proven, tuple(steps), tuple(warnings))
+
+
+def _gpu_problems(versions: dict[str, str], gpus: Sequence[str]) -> dict[str, str]:
+    pair: dict[str, str] = {name: versions[name] for name in ("torch", "triton-windows") if name in versions}
+    about_gpu = ("ptxas-too-old", "torch-lacks-gpu-arch", "triton-lacks-gpu-arch")
+    return {found.fault: found.message for found in find_mismatches(pair, gpus) if found.fault in about_gpu}
+
+
+def _decide_on_torch(
+    setup: Setup, evidence: dict[str, str], gpus: Sequence[str], *, replace_torch: bool
+) -> tuple[TorchBuild | None, list[str]]:
+    torch = setup.versions.get("torch")
+    triton = compatibility.triton_for(torch) if torch else None
+    # The table's oldest rows have a Triton, but with no wheel for Python 3.13.
+    is_too_old = release(torch or "") < (2, 6)
+    if not is_too_old and triton is None and "triton-windows" not in setup.versions:
+        raise FaultError(
+            f"torch {torch} is newer than the compatibility table, so its Triton is unknown.",
+            "Update comfy-bundle, or install that torch's triton-windows yourself and run retrofit again.",
+        )
+    problems = _gpu_problems({"torch": torch, "triton-windows": triton}, gpus) if torch and triton else {}
+    if "triton-lacks-gpu-arch" in problems:
+        raise FaultError(f"{problems['triton-lacks-gpu-arch']} [triton-lacks-gpu-arch]", "Nothing was changed.")
+    blocking = list(problems.values())
+    if is_too_old:
+        blocking.append(f"torch {torch} is older than 2.6." if torch else "There is no torch.")
+    tolerable = [f"{evidence[fault]} [{fault}]" for fault in _TORCH_FAULTS if fault in evidence]
+
+    if not (blocking or tolerable):
+        return None, [f"torch {torch} is not at fault, so it stays."] if replace_torch else []
+    if not replace_torch and blocking:
+        raise FaultError(" ".join(blocking), "Nothing was changed. To have torch replaced, add --replace-torch.")
+    if not replace_torch:
+        return None, [
+            f"{problem} torch stays as it is; to have it replaced, add --replace-torch." for problem in tolerable
+        ]
+    build = fitting_build(replace(setup, versions={**setup.versions, "torch": "2.11"}) if is_too_old else setup)
+    if build is None or not all(compatibility.cuda_covers(build.cuda, gpu) for gpu in gpus):
+        raise FaultError("No build of torch fits this card and this driver.", "Update the NVIDIA driver.")
+    return build, []
+
+
+def _is_whole(portable: Portable, name: str) -> bool:
+    found = dist_infos(portable.install.site_packages, name)
+    return len(found) == 1 and not any(damaged_files(found[0], by_hash=False))
+
+
+def _torch_family(portable: Portable, torch: str, build: TorchBuild | None) -> Iterator[Wanted]:
+    row = compatibility.torch_row(torch)
+    if build:
+        yield Wanted("torch", build.minor, build.cuda)
+    for name, fault in _COMPANIONS.items():
+        is_replaced = build and name in portable.diagnosis.setup.versions
+        if row and (is_replaced or fault in portable.diagnosis.evidence):
+            yield Wanted(name, row[name], cuda_of(torch))
+
+
+def _triton(portable: Portable, torch: str) -> Iterator[Wanted]:
+    pin, installed = compatibility.triton_for(torch), portable.diagnosis.setup.versions.get("triton-windows")
+    if pin is None:
+        return
+    is_current = installed and minor(installed) == minor(pin) and _post(installed) >= _post(pin)
+    if not (is_current and _is_whole(portable, "triton-windows")) or portable.install.has_other_triton:
+        yield Wanted("triton-windows", pin)
+
+
+def _post(version: str) -> tuple[int, ...]:
+    return release(version.partition(".post")[2])
+
+
+def _sage(portable: Portable, torch: str) -> Iterator[Wanted]:
+    best, installed = compatibility.sage_for(torch), portable.diagnosis.setup.versions.get("sageattention")
+    fits = installed and compatibility.sage_fits(installed, torch) and _is_whole(portable, "sageattention")
+    if not fits or (best and release(installed or "") < (2,)):
+        yield Wanted("sageattention", best.version if best else SAGE_1)
