@@ -28,6 +28,10 @@ def adopt(model: Any) -> None:
                 stock = linear.forward
                 setattr(linear, layer_ops.STOCK_FORWARD, stock)
                 linear.forward = _wrap_linear(stock)
+    wrap_casts()
+
+
+def wrap_casts() -> None:
     _keep_outermost("cast_bias_weight", _wrap_cast)
     _keep_outermost("uncast_bias_weight", _wrap_uncast)
     if hasattr(comfy.ops, "linear_input_act") and hasattr(comfy.ops, "INPUT_ACT_EAGER"):

@@ -1,0 +1,55 @@
+"""Starts ComfyUI in this process in the order that its main.py does, without the server."""
+
+import importlib
+import importlib.util
+import logging
+import sys
+from pathlib import Path
+from types import ModuleType
+
+from compile_kit import shims
+
+
+def start(folder: Path) -> None:
+    """aimdo and the allocator are chosen before torch is imported; the shims' hooks come before everything."""
+    shims.install()
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
+    sys.dont_write_bytecode = True
+    sys.path.insert(0, str(folder))
+    sys.argv = ["main.py"]
+    importlib.import_module("comfy.options").enable_args_parsing()
+    aimdo = importlib.import_module("comfy_aimdo.control")
+    aimdo.init()
+    importlib.import_module("cuda_malloc")
+
+    import comfy.model_patcher
+    import comfy.sd
+
+    index = comfy.model_management.get_torch_device().index
+    if not (aimdo.init_devices([index]) if hasattr(aimdo, "init_devices") else aimdo.init_device(index)):
+        raise RuntimeError("comfy-aimdo does not start on this machine, so there is no dynamic VRAM to measure.")
+    comfy.model_patcher.CoreModelPatcher = comfy.model_patcher.ModelPatcherDynamic
+    comfy.memory_management.aimdo_enabled = True
+
+
+def load_node_file(path: Path) -> ModuleType:
+    """By path and not by import, as ComfyUI does it."""
+    name = str(path.with_suffix(""))
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        if spec is None or spec.loader is None:
+            raise FileNotFoundError(path)
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[name])
+    return sys.modules[name]
+
+
+def finish_node() -> None:
+    """What ComfyUI's executor does after each node."""
+    import comfy.model_management
+    import comfy_aimdo.model_vbar
+
+    comfy.model_management.reset_cast_buffers()
+    if prefetch := sys.modules.get("comfy.model_prefetch"):
+        prefetch.cleanup_prefetch_queues()
+    comfy_aimdo.model_vbar.vbars_reset_watermark_limits()

@@ -1,0 +1,50 @@
+"""A scenario is a script for a Python that has torch. It reports facts, and the tests judge them."""
+
+import json
+import logging
+import traceback
+
+MARK = "FACTS "
+
+
+class _ShimLog(logging.Handler):
+    def __init__(self):
+        super().__init__()
+        self.lines = []
+
+    def emit(self, record):
+        self.lines.append(record.getMessage())
+
+
+def report(*parts):
+    """Runs each function with Dynamo reset. Starting torch is slow, so many share one process."""
+    import torch
+    from torch._dynamo.utils import counters
+
+    log = _ShimLog()
+    logger = logging.getLogger("compile_kit.shims")
+    logger.addHandler(log)
+    logger.setLevel(logging.INFO)
+    facts = {}
+    for part in parts:
+        torch.compiler.reset()
+        counters.clear()
+        log.lines = []
+        try:
+            with torch.inference_mode():
+                found = part()
+        except Exception:
+            found = {"raised": traceback.format_exc()}
+        facts[part.__name__] = {"graphs": graphs(), "breaks": sum(counters["graph_break"].values()), "log": log.lines}
+        facts[part.__name__] |= found
+    print("\n" + MARK + json.dumps(facts))
+
+
+def graphs():
+    from torch._dynamo.utils import counters
+
+    return counters["stats"]["unique_graphs"]
+
+
+def distance(result, expected):
+    return float((result.float() - expected.float()).norm() / expected.float().norm())
