@@ -1,0 +1,1 @@
+"""Reading and writing archives. Zip members are copied as compressed streams, never inflated on the way."""

@@ -1,0 +1,118 @@
+"""Writes a zip from members' compressed streams. The headers are ours because no library copies streams raw."""
+
+import hashlib
+import struct
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import BinaryIO
+
+from comfy_bundle.archive.content import LOCAL_HEADER, LOCAL_MAGIC, Member, packed_chunks
+from comfy_bundle.archive.handles import OpenArchives
+
+_CENTRAL_HEADER = struct.Struct("<4s6H3I5H2I")
+_END = struct.Struct("<4s4H2IH")
+_END64 = struct.Struct("<4sQ2H2I4Q")
+_LOCATOR64 = struct.Struct("<4sIQI")
+
+# Values from here up move to zip64 fields.
+ZIP64_SIZE = 0xFFFFFFFF
+ZIP64_COUNT = 0xFFFF
+_SEE_ZIP64 = 0xFFFFFFFF
+# 'Made by Unix' with the UTF-8 flag is the one form in which every reader gets non-ASCII names right.
+_MADE_BY = 3 << 8 | 45
+_UTF8 = 0x800
+# 2020-01-01 12:00 for every member, so that equal contents give equal archives.
+_DATE, _TIME = (2020 - 1980) << 9 | 1 << 5 | 1, 12 << 11
+_FILE_MODE, _FOLDER_MODE = 0o100755 << 16, 0o040755 << 16 | 0x10
+_BLOCK = 4 << 20
+
+END_SIZE = _END.size + _END64.size + _LOCATOR64.size
+
+
+def entry_size(name: str, member: Member) -> int:
+    """The most that this entry adds to an archive, with both headers and their zip64 fields."""
+    return LOCAL_HEADER.size + _CENTRAL_HEADER.size + 2 * len(name.encode()) + 20 + 28 + member.packed_size
+
+
+class _HashingSink:
+    """Writes and hashes one block on another thread while the next one is gathered."""
+
+    def __init__(self, out: BinaryIO, pool: ThreadPoolExecutor, report: Callable[[int], None]) -> None:
+        self.position = 0
+        self._out, self._pool, self._report = out, pool, report
+        self._digest = hashlib.sha256()
+        self._pieces: list[bytes] = []
+        self._flushed = 0
+        self._pending: list[Future[object]] = []
+
+    def write(self, piece: bytes) -> None:
+        self._pieces.append(piece)
+        self.position += len(piece)
+        if self.position - self._flushed >= _BLOCK:
+            self._flush()
+
+    def finish(self) -> str:
+        self._flush()
+        self._wait()
+        return self._digest.hexdigest()
+
+    def _flush(self) -> None:
+        block, self._pieces, self._flushed = b"".join(self._pieces), [], self.position
+        self._wait()
+        self._pending = [self._pool.submit(self._out.write, block), self._pool.submit(self._digest.update, block)]
+        self._report(self.position)
+
+    def _wait(self) -> None:
+        for future in self._pending:
+            future.result()
+
+
+def write_zip(
+    target: Path, entries: Sequence[tuple[str, Member]], report: Callable[[int], None] = lambda done: None
+) -> str:
+    """Returns the archive's SHA-256. A name that ends in '/' is a folder."""
+    directory = []
+    with target.open("wb") as out, ThreadPoolExecutor(2) as pool, OpenArchives() as archives:
+        sink = _HashingSink(out, pool, report)
+        for name, member in entries:
+            local, central = _headers(name.encode(), member, sink.position)
+            directory.append(central)
+            sink.write(local)
+            for chunk in packed_chunks(member, archives.get(member.archive)):
+                sink.write(chunk)
+        start = sink.position
+        for central in directory:
+            sink.write(central)
+        sink.write(_end_records(len(directory), start, sink.position))
+        return sink.finish()
+
+
+def _headers(name: bytes, member: Member, offset: int) -> tuple[bytes, bytes]:
+    sizes = (member.packed_size, member.size)
+    large: tuple[int, ...] = ()
+    if max(sizes) >= ZIP64_SIZE:
+        large, sizes = (member.size, member.packed_size), (_SEE_ZIP64, _SEE_ZIP64)
+    local_extra = central_extra = _zip64_extra(large)
+    if offset >= ZIP64_SIZE:
+        central_extra, offset = _zip64_extra((*large, offset)), _SEE_ZIP64
+    common = (45 if central_extra else 20, _UTF8, member.method, _TIME, _DATE, member.crc, *sizes, len(name))
+    mode = _FOLDER_MODE if name.endswith(b"/") else _FILE_MODE
+    local = LOCAL_HEADER.pack(LOCAL_MAGIC, *common, len(local_extra))
+    central = _CENTRAL_HEADER.pack(b"PK\x01\x02", _MADE_BY, *common, len(central_extra), 0, 0, 0, mode, offset)
+    return local + name + local_extra, central + name + central_extra
+
+
+def _zip64_extra(values: tuple[int, ...]) -> bytes:
+    return struct.pack(f"<2H{len(values)}Q", 1, 8 * len(values), *values) if values else b""
+
+
+def _end_records(count: int, start: int, end: int) -> bytes:
+    size = end - start
+    if count < ZIP64_COUNT and end < ZIP64_SIZE:
+        return _END.pack(b"PK\x05\x06", 0, 0, count, count, size, start, 0)
+    return (
+        _END64.pack(b"PK\x06\x06", _END64.size - 12, _MADE_BY, 45, 0, 0, count, count, size, start)
+        + _LOCATOR64.pack(b"PK\x06\x07", 0, end, 1)
+        + _END.pack(b"PK\x05\x06", 0, 0, 0xFFFF, 0xFFFF, _SEE_ZIP64, _SEE_ZIP64, 0)
+    )

@@ -1,0 +1,1 @@
+"""From a locked recipe to files in dist/."""

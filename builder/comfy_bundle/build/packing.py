@@ -1,0 +1,66 @@
+"""Writes a layout in the chosen format."""
+
+import json
+import re
+from pathlib import Path
+
+from comfy_bundle import files
+from comfy_bundle.archive.compress import as_members
+from comfy_bundle.archive.content import crc_of
+from comfy_bundle.archive.folder import write_folder
+from comfy_bundle.archive.sevenzip import write_7z
+from comfy_bundle.archive.split import Entry, split
+from comfy_bundle.archive.writer import entry_size, write_zip
+from comfy_bundle.layout.model import Layout
+from comfy_bundle.progress import Progress
+from compile_kit.manifest import FILES_PATH, ROOT_NAME
+from compile_kit.parts import PARTS_FORMAT, PARTS_PATH, marker_path
+
+_PREFIX = f"{ROOT_NAME}/"
+# Room in each part for its marker and the list of parts.
+_SPARE = 64 << 10
+# Enough to start the launcher, which unpacks the rest.
+_FIRST_PART = re.compile(
+    rf"{_PREFIX}([^/]+$|advanced/|update/|bundle/|python_embeded/(?!Lib/site-packages/|Scripts/)"
+    r"|python_embeded/Lib/site-packages/(compile_kit|pefile|ordlookup))"
+)
+
+
+def pack(
+    layout: Layout, folder: Path, stem: str, kind: str, part_size: int | None, progress: Progress
+) -> dict[Path, str]:
+    """Writes into `folder`. Returns each archive with its SHA-256; a folder has none."""
+    if kind != "zip":
+        files.require_space(folder, layout.size * (2 if kind == "7z" else 1), "--out")
+        tree = folder / (stem if kind == "dir" else ROOT_NAME)
+        write_folder(tree, layout.contents())
+        if kind == "dir":
+            return {tree: ""}
+        write_7z(archive := folder / f"{stem}.7z", tree)
+        files.remove(tree)
+        return {archive: files.sha256_of(archive)}
+
+    entries = as_members(layout.contents(_PREFIX), folder / "spool")
+    parts = {f"{stem}.zip": entries}
+    if part_size and len(divided := split(entries, part_size, _goes_first, _SPARE)) > 1:
+        parts = _numbered(divided, stem, f"{crc_of(layout[FILES_PATH]):08x}", folder)
+    sizes = {name: sum(entry_size(*entry) for entry in part) for name, part in parts.items()}
+    files.require_space(folder, sum(sizes.values()), "--out")
+    hashes = {}
+    for name, part in parts.items():
+        with progress.transfer(name, sizes[name]) as report:
+            hashes[folder / name] = write_zip(folder / name, part, report)
+    return hashes
+
+
+def _goes_first(name: str) -> bool:
+    return bool(_FIRST_PART.match(name))
+
+
+def _numbered(parts: list[list[Entry]], stem: str, build: str, folder: Path) -> dict[str, list[Entry]]:
+    names = [f"{stem}.part{number}.zip" for number in range(1, len(parts) + 1)]
+    index = json.dumps({"format": PARTS_FORMAT, "build": build, "parts": names}).encode()
+    markers = [(_PREFIX + marker_path(number), build.encode()) for number in range(1, len(parts) + 1)]
+    listing, *marks = as_members([(_PREFIX + PARTS_PATH, index), *markers], folder / "spool-parts")
+    parts[0].append(listing)
+    return {name: [*part, mark] for name, part, mark in zip(names, parts, marks, strict=True)}

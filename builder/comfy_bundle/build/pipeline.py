@@ -1,0 +1,148 @@
+"""The stages of a build, in order. An archive gets its final name only after it has been verified."""
+
+import glob
+import json
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from comfy_bundle import files
+from comfy_bundle.archive.folder import write_folder
+from comfy_bundle.archive.sevenzip import find_7zip
+from comfy_bundle.build.bytecode import add_bytecode
+from comfy_bundle.build.packing import pack
+from comfy_bundle.build.sbom import make_sbom
+from comfy_bundle.cache import key_of
+from comfy_bundle.errors import FaultError, InputError
+from comfy_bundle.layout.bundle import gather_checkouts, lay_out
+from comfy_bundle.layout.model import Layout
+from comfy_bundle.layout.records import add_file_list
+from comfy_bundle.lock.model import Lock
+from comfy_bundle.recipe.model import Recipe
+from comfy_bundle.sources.fetching import Sources
+from comfy_bundle.verify.host import Host, windows_host
+from comfy_bundle.verify.verifying import unpacked, verify_folder
+from compile_kit.checks.report import Report
+from compile_kit.checks.result import skipped
+from compile_kit.manifest import ROOT_NAME
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    out: Path = Path("dist")
+    format: str = "zip"
+    split: int | None = None
+    work_dir: Path | None = None
+    verify: bool = True
+    require_gpu: bool = False
+    bytecode: bool = False
+
+
+@dataclass(frozen=True)
+class Built:
+    """`outputs` are the archives, or the folder."""
+
+    outputs: tuple[Path, ...]
+    report_path: Path
+    report: Report
+
+
+def output_stem(recipe: Recipe) -> str:
+    # The name reaches checksum files and command lines.
+    return f"{ROOT_NAME}-" + re.sub(r"[^\w.+-]+", "-", recipe.name).strip("-.")
+
+
+def build(recipe: Recipe, lock: Lock, sources: Sources, options: BuildOptions) -> Built:
+    stem, progress = output_stem(recipe), sources.progress
+    _require_possible(options, stem)
+    with ExitStack() as stack:
+        host = stack.enter_context(windows_host(sources)) if options.verify or options.bytecode else None
+        with progress.stage("Fetch"):
+            checkouts = gather_checkouts(recipe, lock, sources)
+            sources.fetch(lock.downloads)
+        with progress.stage("Lay out"):
+            layout = lay_out(recipe, lock, sources, checkouts)
+        if host and options.bytecode:
+            with progress.stage("Bytecode"):
+                add_bytecode(layout, lock, sources, host)
+        add_file_list(layout)
+        layout.require_sound()
+        staging = stack.enter_context(_staging(options.out, stem, sources))
+        with progress.stage("Pack"):
+            packed = pack(layout, staging, stem, options.format, options.split, progress)
+        report = Report((skipped("verify", "--no-verify was given"),), None)
+        if host and options.verify:
+            report = _verify(layout, list(packed), host, sources, options)
+        if not report.ok:
+            kept = options.out / f"{stem}.failed.json"
+            files.write_atomically(kept, _json(report.to_json()))
+            raise FaultError(f"{report.advice()}{report.summary()}", f"No archive was written. The report is {kept}.")
+        documents = {
+            f"{stem}.report.json": _json(report.to_json() | {"sha256": {path.name: packed[path] for path in packed}}),
+            f"{stem}.cdx.json": _json(make_sbom(stem, lock)),
+        }
+        outputs = _publish(options, stem, packed, documents)
+    return Built(outputs, options.out / f"{stem}.report.json", report)
+
+
+def _require_possible(options: BuildOptions, stem: str) -> None:
+    if options.split and options.format != "zip":
+        raise InputError("--split writes zips.", "Leave out --format or --split.")
+    if options.require_gpu and not options.verify:
+        raise InputError("--require-gpu is part of verification.", "Leave out --no-verify or --require-gpu.")
+    if options.out.exists() and not options.out.is_dir():
+        raise InputError(f"{options.out} is a file.", "Give --out a folder.")
+    if options.format == "7z":
+        find_7zip()
+    if options.format == "dir" and (options.out / stem).exists():
+        raise InputError(f"{options.out / stem} exists, and may hold your models.", "Move it, or choose another --out.")
+
+
+@contextmanager
+def _staging(out: Path, stem: str, sources: Sources) -> Iterator[Path]:
+    """Beside the final names, so that publishing is a rename. Builds of the same name take turns."""
+    with sources.cache.lock(key_of("publish", str(out.resolve()), stem)), files.scratch_folder(out) as folder:
+        yield folder
+
+
+def _verify(layout: Layout, packed: list[Path], host: Host, sources: Sources, options: BuildOptions) -> Report:
+    progress = sources.progress
+    with ExitStack() as stack:
+        with progress.stage("Unpack"):
+            if options.format == "dir":
+                # A second copy, since running a bundle leaves caches and bytecode in it.
+                root = stack.enter_context(files.scratch_folder(options.work_dir)) / ROOT_NAME
+                files.require_space(root, layout.size, "--work-dir")
+                write_folder(root, layout.contents())
+            else:
+                root = stack.enter_context(unpacked(packed, options.work_dir, progress))
+        with progress.stage("Verify"):
+            return verify_folder(root, host, progress, require_gpu=options.require_gpu)
+
+
+def _publish(
+    options: BuildOptions, stem: str, packed: dict[Path, str], documents: dict[str, bytes]
+) -> tuple[Path, ...]:
+    out = options.out
+    outputs = tuple(out / path.name for path in packed)
+    # An earlier build's records and surplus parts must not pass for this one's.
+    stale = [out / f"{stem}.failed.json", *(out / name for name in documents)]
+    stale += [out / f"{path.name}.sha256" for path in packed]
+    if options.format == "zip":
+        earlier = out.glob(f"{glob.escape(stem)}.*")
+        stale += [path for path in earlier if re.fullmatch(r"(\.part\d+)?\.zip(\.sha256)?", path.name[len(stem) :])]
+    for path in set(stale) - set(outputs):
+        files.remove(path)
+    for path, sha256 in packed.items():
+        files.replace(path, out / path.name)
+        if sha256:
+            files.write_atomically(out / f"{path.name}.sha256", f"{sha256}  {path.name}\n".encode())
+    for name, content in documents.items():
+        files.write_atomically(out / name, content)
+    return outputs
+
+
+def _json(value: object) -> bytes:
+    return (json.dumps(value, indent=1) + "\n").encode()

@@ -1,0 +1,66 @@
+"""The command line, which alone prints. Each command's module imports what it needs only when it runs."""
+
+import argparse
+import errno
+import io
+import signal
+import sys
+import threading
+from collections.abc import Sequence
+
+from comfy_bundle.cli import build, doctor, recipes, retrofit, verify
+from comfy_bundle.errors import BundleError, InputError
+from comfy_bundle.sources.addresses import redact
+from compile_kit import __version__
+
+INTERRUPTED = 130
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="comfy-bundle",
+        description="Build a ComfyUI Windows portable in which torch.compile, Triton and SageAttention work.",
+        epilog="Exit status: 0 fine, 1 a fault was found, 2 bad input, 3 a source failed.",
+    )
+    parser.add_argument("--version", action="version", version=f"comfy-bundle {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in (recipes, build, verify, doctor, retrofit):
+        module.register(commands)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        # A path that the console's code page lacks must not end a build.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace", line_buffering=True)
+    if threading.current_thread() is threading.main_thread():
+        # A cancelled job cleans up as Ctrl-C does.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+    args = make_parser().parse_args(argv)
+    try:
+        return int(args.run(args))
+    except BundleError as error:
+        return _report(error)
+    except BrokenPipeError:
+        sys.stdout = None
+        return INTERRUPTED
+    except OSError as error:
+        return _report(_explain(error))
+    except KeyboardInterrupt:
+        print("\nInterrupted. Downloads are kept, and resume with the same command.", file=sys.stderr)
+        return INTERRUPTED
+
+
+def _report(error: BundleError) -> int:
+    print(f"error: {redact(str(error))}", file=sys.stderr)
+    return error.exit_status
+
+
+def _explain(error: OSError) -> BundleError:
+    where = f" ({error.filename2 or error.filename})" if error.filename else ""
+    if error.errno in (errno.ENOSPC, errno.EFBIG, getattr(errno, "EDQUOT", None)):
+        remedy = "Free some space, or choose another disk with --out, --work-dir or COMFY_BUNDLE_CACHE."
+        return InputError(f"The disk is full{where}.", remedy)
+    remedy = "Check that the path is right, that you may write there, and that no other program has it open."
+    return InputError(f"{error.strerror or error}{where}.", remedy)

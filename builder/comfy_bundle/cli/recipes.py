@@ -1,0 +1,92 @@
+"""`comfy-bundle list`, `init`, `check` and `lock`."""
+
+import argparse
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from comfy_bundle.cli.options import RECIPE_HELP, add_source_options, open_sources
+
+if TYPE_CHECKING:
+    from comfy_bundle.cli.options import Commands
+    from comfy_bundle.recipe import Recipe
+
+
+def register(commands: "Commands") -> None:
+    commands.add_parser("list", help="list the shipped recipes").set_defaults(run=run_list)
+
+    init = commands.add_parser("init", help="write a starter recipe in the current folder")
+    init.add_argument("name", nargs="?", default="my-bundle", help="its name (default: my-bundle)")
+    init.add_argument("--from", dest="install", type=Path, metavar="PATH", help="copy an install's nodes and versions")
+    init.set_defaults(run=run_init)
+
+    check = commands.add_parser("check", help="say whether a recipe is a matched set, with no download")
+    check.add_argument("recipe", help=RECIPE_HELP)
+    check.set_defaults(run=run_check)
+
+    lock = commands.add_parser("lock", help="pin every file of a recipe by SHA-256")
+    lock.add_argument("recipe", help=RECIPE_HELP)
+    lock.add_argument("--upgrade", action="store_true", help="take the newest of all that the recipe leaves open")
+    add_source_options(lock)
+    lock.set_defaults(run=run_lock)
+
+
+def check_set(recipe: "Recipe", versions: Mapping[str, str], already_said: list[str]) -> None:
+    from comfy_bundle.recipe.checking import require_matched
+
+    for warning in require_matched(recipe.name, versions, recipe.gpus):
+        if warning not in already_said:
+            already_said.append(warning)
+            print(f"warning: {warning}", file=sys.stderr)
+
+
+def run_list(args: argparse.Namespace) -> int:
+    from comfy_bundle.recipe import load_recipe, shipped_names
+
+    for recipe in map(load_recipe, shipped_names()):
+        print(f"{recipe.name:<11} {'(experimental) ' if recipe.experimental else ''}{recipe.description}")
+    return 0
+
+
+def run_init(args: argparse.Namespace) -> int:
+    from comfy_bundle.recipe.starter import write_starter
+
+    path, notes = write_starter(Path(args.name.removesuffix(".toml") + ".toml"), args.install)
+    for note in notes:
+        print(f"note: {note}", file=sys.stderr)
+    print(f"Wrote {path}. Edit it, then run: comfy-bundle build {path}")
+    return 0
+
+
+def run_check(args: argparse.Namespace) -> int:
+    from comfy_bundle.cache import Cache
+    from comfy_bundle.lock.storage import fitting_lock
+    from comfy_bundle.recipe import load_recipe
+    from compile_kit.compatibility import MATCHED_SET
+
+    recipe, said = load_recipe(args.recipe), list[str]()
+    versions = recipe.versions
+    check_set(recipe, versions, said)
+    if lock := fitting_lock(recipe, Cache()):
+        check_set(recipe, versions := lock.versions, said)
+    named = [name for name in MATCHED_SET if name in versions or name in recipe.packages]
+    print(f"{recipe.name} is a matched set for {', '.join(recipe.gpus)}:")
+    for name in named:
+        print(f"  {name} {versions.get(name, '(left open, and checked once it is locked)')}")
+    return 0
+
+
+def run_lock(args: argparse.Namespace) -> int:
+    from comfy_bundle.lock.locking import make_lock
+    from comfy_bundle.lock.storage import nearest_lock, write_lock
+    from comfy_bundle.recipe import load_recipe
+
+    recipe, said = load_recipe(args.recipe), list[str]()
+    check_set(recipe, recipe.versions, said)
+    sources = open_sources(args, recipe)
+    with sources.progress.stage("Lock"):
+        lock = make_lock(recipe, sources, None if args.upgrade else nearest_lock(recipe, sources.cache))
+    check_set(recipe, lock.versions, said)
+    print(f"Wrote {write_lock(recipe, lock, sources.cache)}: Python {lock.python} and {len(lock.packages)} packages")
+    return 0

@@ -1,0 +1,96 @@
+"""File operations that stay safe under a kill, a full disk or a virus scanner."""
+
+import hashlib
+import os
+import shutil
+import stat
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from comfy_bundle.errors import InputError
+
+CHUNK = 1 << 20
+# A scanner holds a new file open for up to a few seconds.
+RENAME_WAITS = (0.1, 0.2, 0.5, 1.0, 2.0, 4.0, 8.0)
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def replace(source: Path, target: Path) -> None:
+    for wait in RENAME_WAITS:
+        try:
+            os.replace(source, target)
+            return
+        except PermissionError:
+            time.sleep(wait)
+    os.replace(source, target)
+
+
+@contextmanager
+def staged(target: Path) -> Iterator[Path]:
+    """Yields a path beside `target` that takes its name only if the block succeeds."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    temporary = target.with_name(f".{os.urandom(4).hex()}.tmp")
+    try:
+        yield temporary
+        replace(temporary, target)
+    finally:
+        remove(temporary)
+
+
+def write_atomically(target: Path, content: bytes) -> None:
+    with staged(target) as temporary:
+        temporary.write_bytes(content)
+
+
+def remove(path: Path) -> None:
+    """Best effort: clean-up never fails a build."""
+    with suppress(OSError):
+        if not path.is_dir() or path.is_symlink():
+            path.unlink(missing_ok=True)
+            return
+        shutil.rmtree(path, ignore_errors=True)
+        # Windows refuses to delete read-only files, such as git's packs.
+        for leftover in path.rglob("*"):
+            if not leftover.is_symlink():
+                leftover.chmod(stat.S_IRWXU)
+        shutil.rmtree(path, ignore_errors=True)
+
+
+@contextmanager
+def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
+    """A short folder with a space in its name. Those that a killed build left in `parent` are swept first."""
+    import psutil
+
+    parent = parent or Path(tempfile.gettempdir())
+    parent.mkdir(parents=True, exist_ok=True)
+    for marker in parent.glob("cb */.comfy-bundle-pid"):
+        with suppress(OSError, ValueError):
+            if not psutil.pid_exists(int(marker.read_text())):
+                remove(marker.parent)
+    folder = Path(tempfile.mkdtemp(prefix="cb ", dir=parent)).absolute()
+    try:
+        (folder / ".comfy-bundle-pid").write_text(str(os.getpid()))
+        yield folder
+    finally:
+        remove(folder)
+
+
+def require_space(folder: Path, needed: int, setting: str) -> None:
+    existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+    free = shutil.disk_usage(existing).free
+    if free < needed:
+        raise InputError(
+            f"{folder} needs {describe_size(needed)} and its disk has {describe_size(free)} free.",
+            f"Free some space, or choose another disk with {setting}.",
+        )
+
+
+def describe_size(size: int) -> str:
+    return f"{size / 1e9:.2f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"

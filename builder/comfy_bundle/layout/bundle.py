@@ -1,0 +1,88 @@
+"""Lays out a whole bundle from a recipe, its lock and the cache."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from comfy_bundle.archive.content import Content, File
+from comfy_bundle.archive.packages import open_package
+from comfy_bundle.errors import InputError
+from comfy_bundle.layout import folders, records
+from comfy_bundle.layout.kit import add_kit
+from comfy_bundle.layout.model import Layout
+from comfy_bundle.layout.python import add_python
+from comfy_bundle.layout.wheels import add_wheel
+from comfy_bundle.lock.checkouts import local_folder
+from comfy_bundle.lock.metadata import unmet_requirements
+from comfy_bundle.lock.model import Lock
+from comfy_bundle.lock.pinning import local_hash
+from comfy_bundle.lock.storage import relock_command
+from comfy_bundle.recipe.model import Recipe
+from comfy_bundle.sources.checkout import fetch_checkout
+from comfy_bundle.sources.fetching import Sources
+from compile_kit.manifest import COMFYUI_DIR, MANIFEST_PATH
+
+LOCK_PATH = "bundle/recipe.lock"
+
+Files = Iterable[tuple[str, Content]]
+
+
+def gather_checkouts(recipe: Recipe, lock: Lock, sources: Sources) -> dict[str, Files]:
+    """The files of ComfyUI and of each node, by name."""
+    locked = {checkout.name: checkout for checkout in lock.checkouts}
+    gathered: dict[str, Files] = {}
+    for request in recipe.checkouts:
+        if request.repository:
+            gathered[request.name] = fetch_checkout(sources, request.repository, locked[request.name]).items()
+        else:
+            wanted = folders.is_comfyui_file if request is recipe.comfyui else folders.is_source_file
+            gathered[request.name] = list(folders.walk(local_folder(request), wanted))
+    return gathered
+
+
+def lay_out(recipe: Recipe, lock: Lock, sources: Sources, checkouts: Mapping[str, Files]) -> Layout:
+    """Everything but the file list, which comes after the optional bytecode."""
+    layout = Layout()
+    manifest = records.make_manifest(recipe, lock)
+    add_python(layout, sources.cache, lock.runtime)
+    licences = _add_packages(layout, recipe, lock, sources)
+    for name, contents in checkouts.items():
+        folder = COMFYUI_DIR if name == "ComfyUI" else f"{COMFYUI_DIR}/custom_nodes/{name}"
+        for path, content in contents:
+            layout.add(f"{folder}/{path}", content, name)
+    add_kit(layout, manifest)
+    records.add_notices(layout, lock, licences)
+    for path, content in _recipe_files(recipe, lock, sources):
+        layout.add(path, content, "the recipe's files")
+    layout.add(MANIFEST_PATH, manifest.to_bytes(), "manifest")
+    layout.add(LOCK_PATH, lock.to_bytes(), "manifest")
+    layout.require_sound()
+    return layout
+
+
+def _add_packages(layout: Layout, recipe: Recipe, lock: Lock, sources: Sources) -> dict[str, str]:
+    licences, unmet = {}, []
+    for package in lock.packages:
+        members = open_package(sources.cache, package.sha256, package.file)
+        add_wheel(layout, package, members, lock.excluded)
+        licences[package.name] = records.licence_of(package, members)
+        if package.source != "pypi":
+            unmet += unmet_requirements(lock, package, members)
+    if unmet:
+        raise InputError(
+            "The lock does not meet what the downloaded files require:" + "".join(f"\n  {line}" for line in unmet),
+            f"Now that they are in the cache, their real requirements are known. Run: {relock_command(recipe)}",
+        )
+    return licences
+
+
+def _recipe_files(recipe: Recipe, lock: Lock, sources: Sources) -> Iterator[tuple[str, Content]]:
+    for file in lock.files:
+        yield file.name, File(sources.cache.path_of(file.sha256))
+    for request in recipe.files:
+        if request.path is None:
+            continue
+        if request.path.is_dir():
+            yield from ((f"{request.to}/{path}", file) for path, file in folders.walk(request.path))
+            continue
+        if (request.sha256 or not request.path.is_file()) and (actual := local_hash(request.path)) != request.sha256:
+            raise InputError(f"{request.path} has SHA-256 {actual}, but the recipe pins {request.sha256}.")
+        yield request.to, File(request.path)

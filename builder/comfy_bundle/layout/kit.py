@@ -1,0 +1,34 @@
+"""Lays out our own files: the kit, its start-up hook and the launchers."""
+
+from collections.abc import Iterator
+
+from comfy_bundle import resources
+from comfy_bundle.layout.folders import walk
+from comfy_bundle.layout.model import Layout
+from compile_kit.guard_files import guard_files
+from compile_kit.manifest import COMFYUI_DIR, SITE_PACKAGES, Manifest
+from compile_kit.versions import is_rocm
+
+KIT_OWNER = "compile-kit"
+STARTUP_HOOK = f"{SITE_PACKAGES}/compile_kit.pth"
+
+
+def kit_files() -> Iterator[tuple[str, bytes]]:
+    yield STARTUP_HOOK, b"import compile_kit.startup; compile_kit.startup.isolate()\n"
+    for path, file in walk(resources.KIT):
+        # The same bytes from a checkout with either kind of line end.
+        yield f"{SITE_PACKAGES}/compile_kit/{path}", file.path.read_bytes().replace(b"\r\n", b"\n")
+
+
+def root_files(manifest: Manifest) -> Iterator[tuple[str, bytes]]:
+    other_vendor = "run_nvidia" if is_rocm(manifest.versions.get("torch", "")) else "run_amd"
+    for path, file in walk(resources.ROOT_FILES):
+        needs_comfyui = path.startswith(("run_", "advanced/", "update/", f"{COMFYUI_DIR}/"))
+        if other_vendor not in path and (manifest.comfyui or not needs_comfyui):
+            content = file.path.read_bytes().replace(b"\r\n", b"\n")
+            yield path, content.replace(b"\n", b"\r\n") if path.endswith((".bat", ".txt")) else content
+
+
+def add_kit(layout: Layout, manifest: Manifest) -> None:
+    for path, content in (*kit_files(), *root_files(manifest), *guard_files(manifest).items()):
+        layout.add(path, content, KIT_OWNER)

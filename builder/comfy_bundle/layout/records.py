@@ -1,0 +1,62 @@
+"""What a bundle says about itself: its manifest, its file list and its notices."""
+
+import json
+import re
+from collections.abc import Mapping
+from urllib.parse import quote
+
+from comfy_bundle.archive.content import Member, crc_of, read_bytes, size_of
+from comfy_bundle.layout.model import Layout
+from comfy_bundle.lock.metadata import dist_info_of
+from comfy_bundle.lock.model import Lock, LockedFile
+from comfy_bundle.recipe.model import Recipe
+from comfy_bundle.sources.addresses import PUBLIC_ADDRESSES, redact
+from compile_kit import __version__
+from compile_kit.manifest import FILES_PATH, Checkout, Manifest, Package
+
+NOTICES_PATH = "THIRD_PARTY_NOTICES.txt"
+FILES_FORMAT = 1
+
+
+def manifest_package(file: LockedFile, url: str | None = None) -> Package:
+    if file.source in PUBLIC_ADDRESSES:
+        url = f"{PUBLIC_ADDRESSES[file.source]}/{quote(f'{file.folder}/{file.file}')}"
+    return Package(file.name, file.version, file.source, file.file, file.sha256, url and redact(url))
+
+
+def make_manifest(recipe: Recipe, lock: Lock) -> Manifest:
+    checkouts = [Checkout(item.name, item.version, item.repository, item.commit) for item in lock.checkouts]
+    urls = {name: request.url for name, request in recipe.packages.items()}
+    return Manifest(
+        recipe=recipe.name,
+        builder=__version__,
+        python=lock.python,
+        gpus=list(recipe.gpus),
+        packages=[manifest_package(file, urls.get(file.name)) for file in lock.packages],
+        runtime=[manifest_package(file) for file in lock.runtime if file.name != "ucrt"],
+        excluded=list(lock.excluded),
+        comfyui=checkouts[0] if checkouts else None,
+        nodes=checkouts[1:],
+        launcher_args=list(recipe.launcher_args),
+    )
+
+
+def licence_of(package: LockedFile, members: Mapping[str, Member]) -> str:
+    metadata = read_bytes(members[f"{dist_info_of(members, package.file)}/METADATA"]).decode(errors="replace")
+    headers = re.split(r"\r?\n\r?\n", metadata, maxsplit=1)[0]
+    for pattern in (r"License-Expression: (.+)", r"Classifier: License ::(?:.*::)? (.+)", r"License: (.{2,60})$"):
+        if found := re.search(f"(?m)^{pattern}", headers):
+            return found[1].strip()
+    return "see its licence files"
+
+
+def add_notices(layout: Layout, lock: Lock, licences: Mapping[str, str]) -> None:
+    lines = [f"{package.name} {package.version}: {licences[package.name]}\r\n" for package in lock.packages]
+    layout.add(NOTICES_PATH, read_bytes(layout[NOTICES_PATH]) + "".join(lines).encode(), "notices", replace=True)
+
+
+def add_file_list(layout: Layout) -> None:
+    """Last of all, since it lists everything else."""
+    listed = {entry.path: (size_of(entry.content), crc_of(entry.content)) for entry in layout}
+    text = json.dumps({"format": FILES_FORMAT, "files": listed}, separators=(",", ":"))
+    layout.add(FILES_PATH, text.encode(), "manifest")

@@ -1,0 +1,108 @@
+"""Lays a wheel out as pip would install it on Windows."""
+
+import csv
+import io
+import re
+import zipfile
+from collections.abc import Collection, Iterator, Mapping
+
+from comfy_bundle.archive.content import Content, Member, read_bytes
+from comfy_bundle.errors import InputError
+from comfy_bundle.layout.model import Layout
+from comfy_bundle.lock.metadata import dist_info_of
+from comfy_bundle.lock.model import LockedFile
+from compile_kit.compiler_manifests import COMPILERS, MANIFEST
+from compile_kit.guard_files import record_digest
+from compile_kit.manifest import PYTHON_DIR, SITE_PACKAGES
+from compile_kit.versions import canonical_name
+
+# Relative to site-packages, as RECORD writes them.
+_SCHEMES = {"purelib": "", "platlib": "", "scripts": "../../Scripts/", "data": "../../", "headers": "../../include/{}/"}
+# The launcher fills in <launcher_dir> as it runs, so it survives a move.
+_INTERPRETER = r"<launcher_dir>\..\python.exe -I -X utf8"
+# Files that wheels ship by mistake and nothing imports, and copies of the VC++ runtime: the first one stays.
+_MAY_CLASH = re.compile(
+    r"(tests?|docs?|examples?)/|(readme|licen[cs]e|changelog|notice)[^/]*$|\.\./\.\./(msvcp|vc|concrt)\w*140\w*\.dll",
+    re.IGNORECASE,
+)
+
+
+def add_wheel(
+    layout: Layout, package: LockedFile, members: Mapping[str, Member], excluded: Collection[str] = ()
+) -> None:
+    dist_info = dist_info_of(members, package.file)
+    record = f"{dist_info}/RECORD"
+    if record not in members:
+        raise InputError(f"{package.file} is not a valid wheel: it has no RECORD.", "Use another release of it.")
+    rows = csv.reader(read_bytes(members[record]).decode(errors="replace").splitlines())
+    digests = {row[0].replace("\\", "/"): row[1] for row in rows if len(row) > 1}
+    written = dict(_written_files(package, members, dist_info, excluded))
+    installed: dict[str, tuple[Content, str, int]] = {
+        _destination(name, package): (member, digests.get(name, ""), member.size)
+        for name, member in members.items()
+        if name != record and "__pycache__/" not in name
+    }
+    installed |= {path: (content, record_digest(content), len(content)) for path, content in written.items()}
+    text = io.StringIO()
+    lines = csv.writer(text)
+    for path, (content, digest, size) in installed.items():
+        target = PYTHON_DIR + path[5:] if path.startswith("../../") else f"{SITE_PACKAGES}/{path}"
+        if not (_MAY_CLASH.match(path) and target in layout):
+            layout.add(target, content, package.name)
+            lines.writerow((path, digest, size))
+    lines.writerow((record, "", ""))
+    layout.add(f"{SITE_PACKAGES}/{record}", text.getvalue().encode(), package.name)
+
+
+def _destination(name: str, package: LockedFile) -> str:
+    top, _, rest = name.partition("/")
+    if not (top.endswith(".data") and rest):
+        return name
+    scheme, _, path = rest.partition("/")
+    if scheme not in _SCHEMES or not path:
+        raise InputError(f"{package.file} has {name}, which is in no install scheme.", "Use another release of it.")
+    return _SCHEMES[scheme].format(package.name) + path
+
+
+def _written_files(
+    package: LockedFile, members: Mapping[str, Member], dist_info: str, excluded: Collection[str]
+) -> Iterator[tuple[str, bytes]]:
+    yield f"{dist_info}/INSTALLER", b"comfy-bundle\n"
+    if entry_points := members.get(f"{dist_info}/entry_points.txt"):
+        yield from _launchers(package, read_bytes(entry_points).decode(errors="replace"))
+    if excluded:
+        metadata = read_bytes(members[f"{dist_info}/METADATA"])
+        if (trimmed := _without_requirements(metadata, excluded)) != metadata:
+            yield f"{dist_info}/METADATA", trimmed
+    # Owned by Triton's RECORD, so that uninstalling it leaves no folder that would still import.
+    yield from ((f"{compiler}.manifest", MANIFEST) for compiler in COMPILERS if compiler in members)
+
+
+def _without_requirements(metadata: bytes, excluded: Collection[str]) -> bytes:
+    """Otherwise `pip check` would complain, and the next `pip install` would bring the excluded packages back."""
+
+    def keep(line: re.Match[bytes]) -> bytes:
+        return b"" if canonical_name(line[1].decode()) in excluded else line[0]
+
+    return re.sub(rb"(?m)^Requires-Dist: *([\w.-]+).*\n", keep, metadata)
+
+
+def _launchers(package: LockedFile, entry_points: str) -> Iterator[tuple[str, bytes]]:
+    import configparser
+
+    from installer.scripts import Script
+    from installer.utils import parse_entrypoints
+
+    try:
+        scripts = [Script(*row) for row in parse_entrypoints(entry_points)]
+    except (configparser.Error, AssertionError, ValueError):
+        raise InputError(f"{package.file} has an invalid entry_points.txt.", "Use another release of it.") from None
+    for script in scripts:
+        name, program = script.generate(_INTERPRETER, "win-amd64")
+        # The script is a zip at the program's end, stamped with the present time; stamp it with none.
+        with zipfile.ZipFile(io.BytesIO(program)) as stamped, zipfile.ZipFile(tail := io.BytesIO(), "w") as plain:
+            info = zipfile.ZipInfo("__main__.py")
+            info.create_system = 0
+            plain.writestr(info, stamped.read("__main__.py"))
+            start = stamped.infolist()[0].header_offset
+        yield f"{_SCHEMES['scripts']}{name}", program[:start] + tail.getvalue()

@@ -1,0 +1,78 @@
+"""Pins the files that no resolver finds: those of the PyTorch index, and those named by address or path."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from comfy_bundle import files
+from comfy_bundle.archive.packages import open_package
+from comfy_bundle.errors import InputError, SourceError
+from comfy_bundle.lock.metadata import wheel_requirements
+from comfy_bundle.lock.model import LockedFile
+from comfy_bundle.lock.resolver import StandIn
+from comfy_bundle.lock.target import abi_tag, best_wheel
+from comfy_bundle.recipe.model import PackageRequest
+from comfy_bundle.sources.addresses import GITHUB
+from comfy_bundle.sources.fetching import Sources
+from compile_kit.compatibility import table
+
+
+def addressed_file(name: str, version: str, url: str, sha256: str | None) -> LockedFile:
+    folder, _, file_name = unquote(urlsplit(url).path).strip("/").rpartition("/")
+    if re.fullmatch(rf"{re.escape(GITHUB)}/[^/]+/[^/]+/releases/download/[^?]+", url):
+        return LockedFile(name, version, "github", file_name, sha256 or "", folder=folder)
+    return LockedFile(name, version, "url", file_name or name.rpartition("/")[2], sha256 or "")
+
+
+def with_hash(sources: Sources, file: LockedFile) -> LockedFile:
+    """Downloads the file, unless the cache has it, to learn or confirm its hash and size."""
+    path = (file.sha256 and sources.cache.find(file.sha256)) or sources.download(file, sources.locate(file))
+    return replace(file, sha256=path.name, size=path.stat().st_size)
+
+
+def pin_wheel(
+    sources: Sources, request: PackageRequest, python: str, earlier: LockedFile | None
+) -> tuple[LockedFile, StandIn | None]:
+    """The file, and its metadata for the resolver. With no metadata, PyPI's wheel of that release stands in."""
+    file = _describe(sources, request, python)
+    if not file.sha256 and earlier and (earlier.source, earlier.file) == (file.source, file.file):
+        file = earlier
+    if request.sha256 and not sources.cache.path_of(request.sha256).exists():
+        if request.index == "pytorch":
+            return file, None
+        if any(wheel["sha256"] == request.sha256 for wheel in table()["sage"]["wheels"]):
+            return file, StandIn(request.name, file.version, [])
+    hashed = with_hash(sources, file)
+    requirements = wheel_requirements(open_package(sources.cache, hashed.sha256, file.file), file.file)
+    # A recipe's pin gives the same lock whether or not the file is cached, so it records no size.
+    stand_in = StandIn(request.name, file.version, [str(line) for line in requirements], request.extras)
+    return (file if request.sha256 else hashed), stand_in
+
+
+def _describe(sources: Sources, request: PackageRequest, python: str) -> LockedFile:
+    version = request.version or ""
+    if request.url:
+        return addressed_file(request.name, version, request.url, request.sha256)
+    if request.path:
+        return LockedFile(request.name, version, "path", request.path.name, request.sha256 or local_hash(request.path))
+    variant, abi = version.partition("+")[2], abi_tag(python)
+    stem = f"{request.name.replace('-', '_')}-{version}-"
+    if request.sha256:
+        file_name = f"{stem}{abi}-{abi}-win_amd64.whl"
+        return LockedFile(request.name, version, "pytorch", file_name, request.sha256, folder=variant)
+    listed = sources.list_project("pytorch", request.name, variant)
+    best = best_wheel((name for name in listed if name.startswith(stem) and name.endswith(".whl")), python)
+    if best is None:
+        others = sorted({name.split("-")[1] for name in listed if name.endswith("win_amd64.whl")})
+        raise SourceError(
+            f"The PyTorch index has no {request.name} {version} for Windows and Python {python}.",
+            f"For {variant} it lists: {', '.join(others) or 'nothing'}. {sources.addresses.remedy('pytorch')}",
+        )
+    return LockedFile(request.name, version, "pytorch", best, listed[best].sha256 or "", folder=variant)
+
+
+def local_hash(path: Path) -> str:
+    if not path.is_file():
+        raise InputError(f"There is no file {path}.", "Correct its path in the recipe.")
+    return files.sha256_of(path)

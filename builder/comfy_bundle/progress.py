@@ -1,0 +1,26 @@
+"""What the stages tell whoever is watching. This base class is silent; the command line prints."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from compile_kit.checks.result import Result
+
+
+class Progress:
+    @contextmanager
+    def stage(self, title: str) -> Iterator[None]:
+        yield
+
+    @contextmanager
+    def transfer(self, name: str, total: int | None) -> Iterator[Callable[[int], None]]:
+        """Yields a function that takes the number of bytes done so far."""
+        yield lambda done: None
+
+    def note(self, message: str) -> None:
+        pass
+
+    def warn(self, message: str) -> None:
+        pass
+
+    def checked(self, result: Result) -> None:
+        pass

@@ -1,0 +1,15 @@
+"""Refuses an unmatched set."""
+
+from collections.abc import Mapping, Sequence
+
+from comfy_bundle.errors import FaultError
+from compile_kit.matching import find_mismatches
+
+
+def require_matched(name: str, versions: Mapping[str, str], gpus: Sequence[str]) -> list[str]:
+    """Raises FaultError with every fault; otherwise returns the warnings."""
+    mismatches = find_mismatches(versions, gpus)
+    faults = "".join(f"\n  {found.fault}: {found.message}" for found in mismatches if found.fault)
+    if faults:
+        raise FaultError(f"{name} is not a matched set:{faults}")
+    return [found.message for found in mismatches]

@@ -1,0 +1,189 @@
+"""Finds a recipe by name or path and folds it onto the one it extends."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from comfy_bundle.archive.paths import path_problem
+from comfy_bundle.errors import InputError
+from comfy_bundle.recipe.document import Table, open_document, suggestion
+from comfy_bundle.recipe.gpus import gpu_target
+from comfy_bundle.recipe.model import (
+    COMFYUI_REPOSITORY,
+    RECIPE_FORMAT,
+    CheckoutRequest,
+    FileRequest,
+    PythonRequest,
+    Recipe,
+)
+from comfy_bundle.recipe.packages import read_packages, web_address
+from comfy_bundle.resources import RECIPES
+from comfy_bundle.sources.addresses import BUILT_IN_SOURCES
+from compile_kit.versions import canonical_name, release
+
+_KEYS = (
+    *("format", "extends", "description", "experimental", "gpus", "exclude", "launcher_args", "bytecode"),
+    *("python", "packages", "indexes", "comfyui", "nodes", "files"),
+)
+
+
+def shipped_names() -> list[str]:
+    return sorted(path.stem for path in RECIPES.glob("*.toml"))
+
+
+def load_recipe(name_or_path: str | Path) -> Recipe:
+    text = str(name_or_path)
+    path = RECIPES / f"{text}.toml" if text in shipped_names() else Path(text)
+    if not path.is_file() and Path(f"{text}.toml").is_file():
+        path = Path(f"{text}.toml")
+    if not path.is_file():
+        raise InputError(f"{text!r} is neither a shipped recipe nor a file.", suggestion(text, shipped_names()))
+    recipe = _load(path.absolute(), ())
+    if recipe.nodes and not recipe.comfyui:
+        raise InputError(f"{path} has custom nodes but no ComfyUI.", 'Extend "cpu" or "cuda-13.0".')
+    missing = [name for name in ("torch", "triton-windows") if name not in recipe.packages]
+    if missing or not recipe.gpus:
+        lacks = " or ".join(missing) or "gpus"
+        raise InputError(f"{path} names no {lacks}.", 'Start it with extends = "cuda-13.0", or another shipped recipe.')
+    return recipe
+
+
+def comfyui_ref(text: str) -> str:
+    return f"v{text}" if re.fullmatch(r"\d+\.\d+\.\d+", text) else text
+
+
+def _load(path: Path, children: tuple[Path, ...]) -> Recipe:
+    top = open_document(path)
+    if top.text("format") not in (None, *map(str, range(1, RECIPE_FORMAT + 1))):
+        top.fail("format", f"this comfy-bundle reads recipe format {RECIPE_FORMAT}.", "Update comfy-bundle.")
+    top.allow(*_KEYS)
+    base = _load_parent(top, (*children, path))
+    indexes = base.indexes | _read_indexes(top.table("indexes"))
+    recipe = replace(
+        base,
+        name=path.stem,
+        path=path,
+        description=top.text("description") or "",
+        experimental=top.flag("experimental", base.experimental),
+        bytecode=top.flag("bytecode", base.bytecode),
+        gpus=_read_gpus(top) if "gpus" in top else base.gpus,
+        exclude=_read_exclude(top) if "exclude" in top else base.exclude,
+        launcher_args=top.texts("launcher_args") if "launcher_args" in top else base.launcher_args,
+        python=_read_python(top, base.python) if "python" in top else base.python,
+        indexes=indexes,
+        packages=read_packages(top.table("packages"), base.packages, ["pypi", "pytorch", *indexes]),
+        nodes=_read_nodes(top, base.nodes),
+        files=tuple({file.to.lower(): file for file in (*base.files, *map(_read_file, top.tables("files")))}.values()),
+    )
+    return _read_comfyui(top, recipe) if "comfyui" in top else recipe
+
+
+def _load_parent(top: Table, children: tuple[Path, ...]) -> Recipe:
+    name = top.text("extends")
+    if name is None:
+        return Recipe("", top.path)
+    path = RECIPES / f"{name}.toml" if name in shipped_names() else top.local_path("extends")
+    if path is None or not path.is_file():
+        top.fail("extends", f"{name!r} is neither a shipped recipe nor a file.", suggestion(name, shipped_names()))
+    if any(path.samefile(child) for child in children):
+        top.fail("extends", f"{name} extends this recipe in turn.", "Remove one of the two extends lines.")
+    parent = _load(path, children)
+    return replace(parent, parents=(path, *parent.parents))
+
+
+def _read_gpus(top: Table) -> tuple[str, ...]:
+    targets = []
+    for name in (name.strip() for text in top.texts("gpus") for name in text.split(",")):
+        target = gpu_target(name)
+        if target is None:
+            remedy = 'Write a target ("sm_120", "12.0", "gfx1201") or a card ("RTX 5090").'
+            top.fail("gpus", f"{name!r} is not a GPU that comfy-bundle knows.", remedy, value=name)
+        targets.append(target)
+    return tuple(dict.fromkeys(targets))
+
+
+def _read_exclude(top: Table) -> tuple[str, ...]:
+    patterns = tuple(map(canonical_name, top.texts("exclude")))
+    trial = Recipe("", top.path, exclude=patterns)
+    for name in ("torch", "triton-windows", "pip"):
+        if trial.excludes(name):
+            top.fail("exclude", f"a bundle cannot do without {name}.", "Take it out of exclude.")
+    return patterns
+
+
+def _read_python(top: Table, inherited: PythonRequest) -> PythonRequest:
+    table, key = (top.table("python"), "version") if top.is_table("python") else (top, "python")
+    request = PythonRequest(table.text(key) or inherited.version, inherited.source)
+    if table is not top:
+        table.allow("version", "source", "sha256")
+        request = replace(request, source=table.text("source") or inherited.source, sha256=table.sha256())
+    if request.source not in ("conda-forge", "python.org"):
+        table.fail("source", f"unknown source {request.source!r}.", 'Use "conda-forge" or "python.org".')
+    if not re.fullmatch(r"3\.\d+(\.\d+)?", request.version) or release(request.version) < (3, 12):
+        table.fail(key, f"Python {request.version} is not supported.", 'Use "3.13" or "3.12".')
+    if request.source == "python.org" and len(release(request.version)) < 3:
+        table.fail(key, "python.org needs a full version.", 'Write it like "3.13.17".')
+    return request
+
+
+def _read_indexes(table: Table) -> dict[str, str]:
+    for name in table.values:
+        if name in BUILT_IN_SOURCES or not re.fullmatch(r"[a-z][a-z0-9-]*", name):
+            remedy = f"Use lower-case letters, digits and hyphens, and none of: {', '.join(BUILT_IN_SOURCES)}."
+            table.fail(name, f"an index cannot be named {name!r}.", remedy)
+    return {name: web_address(table, name) or "" for name in table.values}
+
+
+def _read_checkout(table: Table, name: str | None, repository: str | None) -> CheckoutRequest:
+    path, commit = table.local_path("path"), table.text("commit")
+    if path and any(key in table for key in ("git", "ref", "commit")):
+        table.fail("path", "a local folder has no git, ref or commit.", "Keep either path or git.")
+    if commit is not None and not re.fullmatch(r"[0-9a-f]{40}", commit := commit.lower()):
+        table.fail("commit", "commit must be all 40 hexadecimal digits.")
+    if (address := table.text("git")) is not None:
+        repository = address.rstrip("/") if re.match(r"\w+://|\w+@", address) else str(table.local_path("git"))
+    if not path and not repository:
+        table.fail(None, "a node needs git or path.")
+    name = name or (path.name if path else re.split(r"[\\/]", repository or "")[-1].removesuffix(".git"))
+    if problem := "has a slash" if "/" in name else path_problem(name):
+        table.fail("name", f"the folder name {name!r} {problem}.", 'Choose another with name = "...".')
+    return CheckoutRequest(name, None if path else repository, table.text("ref"), commit, path)
+
+
+def _read_comfyui(top: Table, recipe: Recipe) -> Recipe:
+    if top.values["comfyui"] is False:
+        return replace(recipe, comfyui=None, nodes=())
+    repository = (recipe.comfyui and recipe.comfyui.repository) or COMFYUI_REPOSITORY
+    if not top.is_table("comfyui"):
+        return replace(recipe, comfyui=CheckoutRequest("ComfyUI", repository, comfyui_ref(top.text("comfyui") or "")))
+    table = top.table("comfyui")
+    table.allow("git", "ref", "commit", "path", "manager")
+    recipe = replace(recipe, manager=table.flag("manager", recipe.manager))
+    if recipe.comfyui and set(table.values) <= {"manager"}:
+        return recipe
+    request = _read_checkout(table, "ComfyUI", repository)
+    return replace(recipe, comfyui=replace(request, ref=request.ref and comfyui_ref(request.ref)))
+
+
+def _read_nodes(top: Table, inherited: tuple[CheckoutRequest, ...]) -> tuple[CheckoutRequest, ...]:
+    own: dict[str, CheckoutRequest] = {}
+    for table in top.tables("nodes"):
+        table.allow("name", "git", "ref", "commit", "path")
+        node = _read_checkout(table, table.text("name"), None)
+        if node.name.lower() in (*own, "comfyui"):
+            table.fail(None, f"the name {node.name} is taken.", 'Remove this entry, or give it name = "...".')
+        own[node.name.lower()] = node
+    return tuple(({node.name.lower(): node for node in inherited} | own).values())
+
+
+def _read_file(table: Table) -> FileRequest:
+    table.allow("to", "path", "url", "sha256")
+    request = FileRequest("", table.local_path("path"), web_address(table, "url"), table.sha256())
+    if "to" not in table or bool(request.path) == bool(request.url):
+        table.fail(None, "a file needs `to`, and either path or url.")
+    to = (table.text("to") or "").replace("\\", "/").removeprefix("./")
+    if to.endswith("/") and request.path and not request.path.is_dir():
+        to += request.path.name
+    if problem := path_problem(to := to.removesuffix("/") if request.path else to):
+        table.fail("to", f"{to!r} {problem}.", 'Name a file below the bundle\'s root, like "ComfyUI/models/vae/x.pt".')
+    return replace(request, to=to)

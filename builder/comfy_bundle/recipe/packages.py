@@ -1,0 +1,100 @@
+"""Reads a recipe's [packages] table."""
+
+import re
+from collections.abc import Collection
+from dataclasses import replace
+from urllib.parse import unquote, urlsplit
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+
+from comfy_bundle.recipe.document import Table, suggestion
+from comfy_bundle.recipe.model import PackageRequest
+from compile_kit.versions import canonical_name, cuda_of
+
+TORCH_FAMILY = ("torch", "torchvision", "torchaudio")
+_NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?")
+
+
+def package_name(text: str) -> str:
+    """On Windows, `triton` means triton-windows."""
+    name = canonical_name(text)
+    return "triton-windows" if name == "triton" else name
+
+
+def read_packages(
+    table: Table, inherited: dict[str, PackageRequest], indexes: Collection[str]
+) -> dict[str, PackageRequest]:
+    packages = dict(inherited)
+    seen = set()
+    for key in table.values:
+        name = package_name(key)
+        if name in ("extends", "gpus", "exclude", "launcher-args", "comfyui", "python"):
+            table.fail(key, f"{key} is a setting, not a package.", "Move it above the first [table] of the recipe.")
+        if not _NAME.fullmatch(key):
+            table.fail(key, f"{key!r} is not a package name.", 'Write extras as { version = "1.0", extras = ["x"] }.')
+        if name in seen:
+            table.fail(key, f"{name} is listed twice.", "Keep one of the two lines.")
+        seen.add(name)
+        if table.values[key] is False:
+            packages.pop(name, None)
+            continue
+        if table.is_table(key):
+            request = _read_detailed(name, table.table(key), indexes)
+        else:
+            request = PackageRequest(name, _specifier(name, table, key))
+        from_elsewhere = request.index or request.url or request.path
+        if name in TORCH_FAMILY and not from_elsewhere and cuda_of(request.version or ""):
+            request = replace(request, index="pytorch")
+        if request.index == "pytorch" and not re.fullmatch(r"==[^,*]+\+\w[\w.]*", request.specifier):
+            table.fail(key, f"{name} from the PyTorch index needs a full version.", 'Write it like "2.14.1+cu130".')
+        packages[name] = request
+    return packages
+
+
+def _specifier(name: str, table: Table, key: str) -> str:
+    text = (table.text(key) or "").replace(" ", "")
+    if text in ("", "*", "latest"):
+        return ""
+    if re.match(r"v?\d", text):
+        text = text.removeprefix("v")
+        # '2.10' means the newest 2.10.x, and every triton-windows release has a .postN that people leave off.
+        is_prefix = re.fullmatch(r"\d+(\.\d+){0,2}" if name == "triton-windows" else r"\d+(\.\d+)?", text)
+        text = f"=={text}.*" if is_prefix else f"=={text}"
+    try:
+        SpecifierSet(text)
+    except InvalidSpecifier:
+        table.fail(key, f"{table.text(key)!r} is not a version.", 'Write it like "2.14.1", ">=2" or "*".')
+    return text
+
+
+def _read_detailed(name: str, table: Table, indexes: Collection[str]) -> PackageRequest:
+    table.allow("version", "extras", "index", "url", "path", "sha256")
+    if sum(key in table for key in ("index", "url", "path")) > 1:
+        table.fail(None, f"{name} has more than one of index, url and path.", "Keep one.")
+    index, url, path = table.text("index"), web_address(table, "url"), table.local_path("path")
+    if index is not None and index not in indexes:
+        table.fail(
+            "index", f"there is no index named {index!r}.", f"Add it under [indexes]. {suggestion(index, indexes)}"
+        )
+    extras = table.texts("extras")
+    if not all(_NAME.fullmatch(extra) for extra in extras):
+        table.fail("extras", f"{name} has an extra that is not a plain name.")
+    specifier = _specifier(name, table, "version")
+    if url or path:
+        file_name = path.name if path else unquote(urlsplit(url or "").path.rpartition("/")[2])
+        try:
+            wheel_name, version, _, _ = parse_wheel_filename(file_name)
+        except InvalidWheelFilename:
+            table.fail(None, f"{file_name!r} is not a wheel's name.", "Give the .whl file under its original name.")
+        if wheel_name != name or not SpecifierSet(specifier).contains(version, prereleases=True):
+            table.fail(None, f"{file_name} holds {wheel_name} {version}, not {name}{specifier}.")
+        specifier = f"=={version}"
+    return PackageRequest(name, specifier, extras, None if index == "pypi" else index, url, path, table.sha256())
+
+
+def web_address(table: Table, key: str) -> str | None:
+    address = table.text(key)
+    if address is not None and not re.fullmatch(r"https?://[^\s/\[\]]+(/\S*)?", address):
+        table.fail(key, f"{address!r} is not an http or https address.", "For a local file, use path instead.")
+    return address

@@ -1,0 +1,1 @@
+"""Where files come from, and how they get into the cache."""

@@ -1,0 +1,78 @@
+"""A lock names each file's source; where that source lives is a setting."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from comfy_bundle.errors import InputError
+
+GITHUB = "https://github.com"
+PUBLIC_ADDRESSES = {
+    "python.org": "https://www.python.org/ftp/python",
+    "pytorch": "https://download.pytorch.org/whl",
+    "github": GITHUB,
+    "git": GITHUB,
+}
+BUILT_IN_SOURCES = ("pypi", "conda-forge", *PUBLIC_ADDRESSES, "url", "path")
+
+# An http(s) address, or a folder.
+Location = str | Path
+
+
+def redact(text: str) -> str:
+    """Removes what can be a credential from every address in `text`: user, password, query and conda token."""
+    text = re.sub(r"(?i)\b(https?://)[^\s/]*@", r"\1", text)
+    text = re.sub(r"(?i)\b(https?://[^\s/]+)/t/[^\s/]+", r"\1", text)
+    return re.sub(r"""(?i)(\bhttps?://[^\s?]*)\?[^\s'"`)]*""", r"\1", text)
+
+
+def variable_for(source: str) -> str:
+    return "COMFY_BUNDLE_SOURCE_" + re.sub(r"\W", "_", source).upper()
+
+
+def as_location(text: str) -> Location:
+    if text.startswith("file:"):
+        from urllib.request import url2pathname
+
+        return Path(url2pathname(urlsplit(text).path))
+    return text.rstrip("/") if re.match(r"\w+://|\w+@", text) else Path(text).expanduser().absolute()
+
+
+class Addresses:
+    """In order: `overrides` (the --source option), the environment, the recipe's `indexes`, the public address."""
+
+    def __init__(self, overrides: Mapping[str, str] | None = None, indexes: Mapping[str, str] | None = None) -> None:
+        self._overrides, self._indexes = dict(overrides or {}), dict(indexes or {})
+        known = [name for name in (*BUILT_IN_SOURCES, *self._indexes) if name != "path"]
+        for name in self._overrides.keys() - known:
+            raise InputError(f"There is no source named {redact(name)!r}.", f"Choose from: {', '.join(known)}.")
+
+    def override(self, source: str) -> Location | None:
+        text = self._overrides.get(source) or os.environ.get(variable_for(source))
+        location = as_location(text.strip().strip('"')) if text else None
+        if isinstance(location, Path) and not location.is_dir():
+            message = f"The source {source} is set to {redact(text or '')}, which is neither a folder nor an address."
+            raise InputError(message, self.remedy(source))
+        return location
+
+    def location(self, source: str) -> Location:
+        return self.override(source) or self.public(source)
+
+    def public(self, source: str) -> str:
+        if source == "pypi":
+            from pypi_simple import PYPI_SIMPLE_ENDPOINT
+
+            return (os.environ.get("PIP_INDEX_URL") or PYPI_SIMPLE_ENDPOINT).rstrip("/")
+        if source == "conda-forge":
+            from rattler import Channel
+
+            return Channel("conda-forge").base_url.rstrip("/")
+        if address := self._indexes.get(source) or PUBLIC_ADDRESSES.get(source):
+            return address.rstrip("/")
+        raise InputError(f"The lock names a source {source!r} that the recipe lacks.", "Lock the recipe again.")
+
+    @staticmethod
+    def remedy(source: str) -> str:
+        return f"Point it at a mirror or a folder with --source {source}=ADDRESS, or set {variable_for(source)}."

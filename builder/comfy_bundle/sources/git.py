@@ -1,0 +1,160 @@
+"""Reads commits from git repositories with dulwich, so that the build host needs no git."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from dulwich.client import GitClient, get_transport_and_path
+from dulwich.config import ConfigDict
+from dulwich.errors import NotGitRepository
+from dulwich.objects import Commit, ObjectID, Tag
+from dulwich.repo import Repo
+
+from comfy_bundle.cache import key_of
+from comfy_bundle.errors import BundleError, InputError, SourceError
+from comfy_bundle.sources.addresses import GITHUB, Location, as_location, redact
+from comfy_bundle.sources.fetching import Sources
+from compile_kit.versions import release
+
+
+class Repository:
+    def __init__(self, sources: Sources, address: str) -> None:
+        self._sources, self._address = sources, address
+        self._location = self._locate()
+
+    def resolve(self, ref: str | None) -> tuple[str, str | None, str]:
+        """The commit, the tag (if `ref` is one) and the branch to put it on. 'latest' is the highest release tag."""
+        refs, default_branch = self._refs()
+        tags = [name.removeprefix("refs/tags/") for name in refs if name.startswith("refs/tags/")]
+        if ref == "latest":
+            ref = max((tag for tag in tags if re.fullmatch(r"v?\d+(\.\d+)+", tag)), key=_tag_order, default=ref)
+        if ref is None and "HEAD" in refs:
+            return refs["HEAD"], None, default_branch
+        if ref in tags:
+            return refs.get(f"refs/tags/{ref}^{{}}") or refs[f"refs/tags/{ref}"], ref, default_branch
+        if ref and f"refs/heads/{ref}" in refs:
+            return refs[f"refs/heads/{ref}"], None, ref
+        if ref and re.fullmatch(r"[0-9a-f]{40}", ref):
+            return ref, None, default_branch
+        newest = ", ".join(sorted((tag for tag in tags if "^" not in tag), key=_tag_order)[-5:]) or "none"
+        raise InputError(
+            redact(f"{self._address} has no tag or branch {ref or 'HEAD'!r}."),
+            f"Give a tag, a branch or all 40 digits of a commit. Its newest tags: {newest}.",
+        )
+
+    @contextmanager
+    def holding(self, commit: str) -> Iterator[Repo]:
+        """A local repository with that commit: the source itself if it is a folder, or else a shallow fetch."""
+        try:
+            if isinstance(self._location, Path):
+                with self._open(self._location) as repo:
+                    yield repo
+            else:
+                with self._sources.cache.lock(key_of("git", commit)), self._fetch(commit) as repo:
+                    yield repo
+        except KeyError:
+            raise self._failure(f"it lacks commit {commit}, or files of it") from None
+
+    def _locate(self) -> Location:
+        mirror = self._sources.addresses.override("git")
+        if mirror is None or not redact(self._address).startswith(f"{GITHUB}/"):
+            return as_location(self._address)
+        path = urlsplit(self._address).path.strip("/").removesuffix(".git")
+        if not isinstance(mirror, Path):
+            return f"{mirror}/{path}"
+        candidates = [mirror / f"{name}{suffix}" for name in (path, path.split("/")[-1]) for suffix in ("", ".git")]
+        return next((candidate for candidate in candidates if candidate.is_dir()), candidates[0])
+
+    def _open(self, path: Path) -> Repo:
+        try:
+            return Repo(path)
+        except NotGitRepository:
+            raise self._failure("there is no git repository there") from None
+
+    def _refs(self) -> tuple[dict[str, str], str]:
+        if isinstance(self._location, Path):
+            with self._open(self._location) as repo:
+                refs = {bytes(name): _peel(repo, sha) for name, sha in repo.get_refs().items()}
+                head = repo.refs.get_symrefs().get(b"HEAD")  # type: ignore[call-overload]
+        else:
+            with self._client() as (client, path):
+                listed = client.get_refs(path.encode())
+            refs = {bytes(name): sha for name, sha in listed.refs.items() if sha}
+            head = listed.symrefs.get(b"HEAD")  # type: ignore[call-overload]
+        branch = (head or b"master").decode().removeprefix("refs/heads/")
+        return {name.decode(errors="replace"): sha.decode() for name, sha in refs.items()}, branch
+
+    @contextmanager
+    def _fetch(self, commit: str) -> Iterator[Repo]:
+        from comfy_bundle import files
+
+        folder = self._sources.cache.folder / "git" / commit
+        if not folder.is_dir():
+            with files.staged(folder) as temporary, Repo.init_bare(temporary, mkdir=True) as repo:
+                with self._client() as (client, path):
+                    client.fetch(path.encode(), repo, lambda refs, depth=None: [ObjectID(commit.encode())], depth=1)  # type: ignore[arg-type]
+                repo[commit.encode()]
+        try:
+            with Repo(folder) as repo:
+                yield repo
+        except (BundleError, OSError):
+            raise
+        except Exception:
+            files.remove(folder)
+            raise SourceError(f"The cached copy of commit {commit} was damaged.", "It is gone; build again.") from None
+
+    @contextmanager
+    def _client(self) -> Iterator[tuple[GitClient, str]]:
+        from comfy_bundle.sources.http import custom_certificates, timeout_seconds
+
+        self._sources.require_online(self._location, redact(self._address))
+        self._sources.http  # noqa: B018  (sets up the system's certificates)
+        config = ConfigDict()
+        config.set("http", "timeout", str(timeout_seconds()))
+        if certificates := os.environ.get("GIT_SSL_CAINFO") or custom_certificates():
+            config.set("http", "sslCAInfo", certificates)
+        try:
+            yield get_transport_and_path(str(self._location), config=config, operation="pull", quiet=True)
+        except OSError as error:
+            if error.filename or error.errno == 28:
+                raise
+            raise self._failure("the connection broke") from None
+        except Exception as error:
+            # dulwich passes on the errors of urllib3, ssh and its own parsers.
+            unreachable = "Max retries" in str(error)
+            raise self._failure("it is out of reach" if unreachable else f"{type(error).__name__} {error}") from None
+
+    def _failure(self, problem: str) -> SourceError:
+        message = redact(f"The source git failed at {self._location} : {problem.strip().rstrip('.')}.")
+        return SourceError(message, f"{self._sources.addresses.remedy('git')} For ComfyUI, --comfyui FOLDER works too.")
+
+
+def _tag_order(tag: str) -> tuple[int, ...]:
+    return release(tag.removeprefix("v"))
+
+
+def _peel(repo: Repo, sha: ObjectID) -> ObjectID:
+    while sha in repo.object_store and isinstance(tag := repo[sha], Tag):
+        sha = tag.object[1]
+    return sha
+
+
+def commit_object(repo: Repo, commit: str) -> Commit:
+    found = repo[commit.encode()]
+    if not isinstance(found, Commit):
+        raise InputError(f"{commit} is not a commit.", "Give the commit that the tag points at.")
+    return found
+
+
+def read_file(repo: Repo, commit: str, path: str) -> bytes | None:
+    from dulwich.object_store import tree_lookup_path
+
+    tree = commit_object(repo, commit).tree
+    try:
+        _, sha = tree_lookup_path(repo.__getitem__, tree, path.encode())
+    except KeyError:
+        return None
+    return repo[sha].as_raw_string()

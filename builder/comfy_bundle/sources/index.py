@@ -1,0 +1,45 @@
+"""Lists a project's files on a package index, or in a folder that stands in for one."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from comfy_bundle.sources.addresses import Location
+from comfy_bundle.sources.http import Http, NotFound, failure
+from compile_kit.versions import canonical_name
+
+
+@dataclass(frozen=True)
+class Listed:
+    location: Location
+    sha256: str | None = None
+
+
+def list_project(http: Http, source: str, index: Location, project: str) -> dict[str, Listed]:
+    """By file name; empty when the index lacks the project."""
+    if isinstance(index, Path):
+        wheels = sorted(index.rglob("*.whl"))
+        return {path.name: Listed(path) for path in wheels if canonical_name(path.name.partition("-")[0]) == project}
+
+    from pypi_simple import ProjectPage, UnsupportedContentTypeError, UnsupportedRepoVersionError
+
+    url = f"{index}/{project}/"
+    try:
+        response = http.get(source, url)
+        page = ProjectPage.from_response(response, project)
+    except NotFound:
+        return {}
+    except (ValueError, UnsupportedContentTypeError, UnsupportedRepoVersionError):
+        raise failure(source, url, "this is not a package index") from None
+    if b'type="password"' in response.content:
+        raise failure(source, url, "it sent a login page. A proxy or Wi-Fi login may be in the way")
+    return {file.filename: Listed(_fetchable(file.url, index), file.digests.get("sha256")) for file in page.packages}
+
+
+def _fetchable(link: str, index: str) -> str:
+    target, origin = urlsplit(link), urlsplit(index)
+    if (target.scheme, target.netloc) == (origin.scheme, origin.netloc.rpartition("@")[2]):
+        # The index's login goes to its own host only.
+        target = target._replace(netloc=origin.netloc)
+    # Object stores read a literal '+' as a space.
+    return target._replace(path=target.path.replace("+", "%2B"), fragment="").geturl()

@@ -1,0 +1,84 @@
+"""Verifies a bundle's folder or archive."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from comfy_bundle import files
+from comfy_bundle.archive.folder import write_folder
+from comfy_bundle.archive.reader import list_members
+from comfy_bundle.archive.sevenzip import unpack_7z
+from comfy_bundle.errors import InputError
+from comfy_bundle.progress import Progress
+from comfy_bundle.verify.host import Host
+from compile_kit.checks import events, runner
+from compile_kit.checks.groups import GROUPS, time_limit
+from compile_kit.checks.report import Report, requiring_gpu
+from compile_kit.checks.result import Result, failed
+from compile_kit.manifest import PYTHON_DIR, ROOT_NAME, ManifestError, read_manifest
+from compile_kit.parts import PartsError, unpack_missing_parts
+
+
+def bundle_root(folder: Path) -> Path:
+    """The folder itself, or the bundle directly inside it."""
+    for root in (folder, folder / ROOT_NAME):
+        if (root / PYTHON_DIR).is_dir():
+            return root.absolute()
+    raise InputError(f"{folder} is not a portable: it has no {PYTHON_DIR}.", f"Give the {ROOT_NAME} folder.")
+
+
+@contextmanager
+def unpacked(archives: Sequence[Path], work_dir: Path | None, progress: Progress) -> Iterator[Path]:
+    """The root of the archives' contents. Parts that are not given are looked for beside the first."""
+    with files.scratch_folder(work_dir) as folder:
+        for archive in archives:
+            with archive.open("rb") as opened:
+                is_7z = opened.read(2) == b"7z"
+            if is_7z:
+                unpack_7z(archive, folder)
+                continue
+            members = list_members(archive, archive.name, limited=False)
+            files.require_space(folder, sum(member.size for member in members.values()), "--work-dir")
+            write_folder(folder, members.items())
+        if not (root := folder / ROOT_NAME).joinpath(PYTHON_DIR, "python.exe").is_file():
+            raise InputError(f"{archives[0].name} holds no bundle.", "Of a split bundle, give the first part.")
+        try:
+            unpack_missing_parts(root, progress.note, archives[0].absolute().parent)
+        except PartsError as error:
+            raise InputError(str(error)) from None
+        yield root
+
+
+def verify_folder(
+    root: Path, host: Host, progress: Progress, *, require_gpu: bool = False, groups: Collection[str] = GROUPS
+) -> Report:
+    try:
+        manifest = read_manifest(root)
+    except ManifestError as error:
+        raise InputError(str(error)) from None
+    stream = runner.verify(root, manifest, [*groups, "gpu"] if require_gpu else groups, partial(_run_kit, root, host))
+    results = []
+    for result in requiring_gpu(stream) if require_gpu else stream:
+        progress.checked(result)
+        results.append(result)
+    return Report(tuple(results), host.platform)
+
+
+def _run_kit(root: Path, host: Host, groups: list[str]) -> Iterator[Result]:
+    host.prepare_for(root)
+    arguments = ["-I", "-X", "utf8", "-m", "compile_kit.checks", "--events", "--only", *groups]
+    limit = time_limit() * len(groups) + 20
+    printed, statuses = [], set()
+    with host.start(root / PYTHON_DIR / "python.exe", arguments, cwd=root) as running:
+        for line in running.lines(limit):
+            if result := events.decode(line):
+                statuses.add(result.status)
+                yield result
+            else:
+                printed.append(line)
+    if running.returncode is None:
+        yield failed("python", f"the bundle's Python did not finish its checks in {limit} s", "check-crashed")
+    elif not statuses or running.returncode != int("failed" in statuses):
+        last = " ".join("".join(printed[-3:]).split())[-400:]
+        yield failed("python", f"the bundle's Python ended with status {running.returncode}: {last}", "check-crashed")

@@ -1,0 +1,8 @@
+@echo off
+setlocal
+rem Starts ComfyUI without a graphics card.
+cd /d "%~dp0"
+.\python_embeded\python.exe -I -X utf8 -m compile_kit.launch ComfyUI\main.py --windows-standalone-build --cpu %*
+set "STATUS=%errorlevel%"
+if not defined COMFY_BUNDLE_NO_PAUSE pause
+exit /b %STATUS%
