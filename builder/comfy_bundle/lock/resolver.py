@@ -74,11 +74,14 @@ def _owner_package(owner: str) -> str:
 def _write_stand_in(folder: Path, stand_in: StandIn) -> str:
     stem = f"{stand_in.name.replace('-', '_')}-{stand_in.version}"
     headers = ["Metadata-Version: 2.1", f"Name: {stand_in.name}", f"Version: {stand_in.version}"]
-    headers += [f"Provides-Extra: {extra}" for extra in stand_in.extras]
+    offered = set(re.findall(r'extra == "([^"]+)"', " ".join(stand_in.requires)))
+    headers += [f"Provides-Extra: {extra}" for extra in sorted(offered)]
     headers += [f"Requires-Dist: {requirement}" for requirement in stand_in.requires]
     path = folder / f"{stem}-py3-none-any.whl"
     with zipfile.ZipFile(path, "w") as wheel:
         wheel.writestr(f"{stem}.dist-info/METADATA", "\n".join(headers) + "\n")
+        wheel.writestr(f"{stem}.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr(f"{stem}.dist-info/RECORD", "")
     extras = f"[{','.join(stand_in.extras)}]" if stand_in.extras else ""
     return f"{stand_in.name}{extras} @ {path.as_uri()}"
 
