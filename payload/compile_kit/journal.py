@@ -8,10 +8,12 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+
+from compile_kit.distributions import record_rows
 
 JOURNAL_FORMAT = 1
 # A virus scanner holds a new file for a moment.
@@ -24,11 +26,15 @@ class JournalError(Exception):
 
 @dataclass(frozen=True)
 class Step:
-    """`path` is a file or a whole folder below the root. `source` is its replacement below the staging folder."""
+    """`path` is a file or a whole folder below the root. `source` is its replacement below the staging folder.
+
+    `files` are those in a replacing folder. Any other file that is found there later is the user's.
+    """
 
     path: str
     existed: bool
     source: str | None
+    files: Sequence[str] = ()
 
 
 class Journal:
@@ -51,6 +57,8 @@ class Journal:
         # What lies in a folder that moves as a whole goes with it.
         moving = {*removed, *(step.path.lower() for step in steps)}
         steps += [Step(path, True, None) for key, path in removed.items() if moving.isdisjoint(folders_above(key))]
+        if self._leftovers():
+            raise JournalError(f"A program still holds files in {self.folder}. Close ComfyUI and try again.")
         (self.folder / "old").mkdir(exist_ok=True)
         write_atomically(
             self._record, json.dumps({"format": JOURNAL_FORMAT, "steps": list(map(asdict, steps))}).encode()
@@ -71,13 +79,15 @@ class Journal:
         self._finished.unlink(missing_ok=True)
         for number, step in reversed(list(enumerate(steps))):
             target, saved = self.root / step.path, self._saved(number)
+            if os.path.lexists(saved) or not step.existed:
+                self._take_out(target, self._taken_out(number))
             if os.path.lexists(saved):
-                self._throw_away(target)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 _move(saved, target)
-            elif not step.existed:
-                self._throw_away(target)
-        self._drop_later_installs(steps)
+        later_installs = self._later_installs(steps)
+        self._hand_back_users_files(steps, later_installs)
+        for dist_info in later_installs:
+            self._take_out(dist_info, self.folder / dist_info.name)
         self.discard()
 
     @contextmanager
@@ -102,7 +112,7 @@ class Journal:
             if not is_removed and (self.root / path).is_dir() and (self.staging / source / name).is_dir():
                 yield from self._merge(f"{source}{name}/", f"{path}/", removed)
             else:
-                yield Step(path, name.lower() in present, source + name)
+                yield Step(path, name.lower() in present, source + name, _files_in(self.staging / source / name))
 
     def _steps(self) -> list[Step]:
         try:
@@ -116,22 +126,42 @@ class Journal:
             message = f"{self._record} is damaged ({error}). The replaced files are still in {self.folder / 'old'}."
             raise JournalError(message) from None
 
-    def _drop_later_installs(self, steps: list[Step]) -> None:
+    def _later_installs(self, steps: list[Step]) -> set[Path]:
         """pip may since have put in another version of a package, whose files have just been replaced."""
-        originals = {self.root / step.path for step in steps if step.existed}
-        for step in steps:
-            path = self.root / step.path
-            if path.suffix == ".dist-info":
-                for other in set(path.parent.glob(path.name.partition("-")[0] + "-*.dist-info")) - originals:
-                    self._throw_away(other)
+        dist_infos = [self.root / step.path for step in steps if step.path.endswith(".dist-info")]
+        found = {other for path in dist_infos for other in path.parent.glob(f"{path.name.partition('-')[0]}-*.dist-info")}
+        return found - {self.root / step.path for step in steps if step.existed}
+
+    def _hand_back_users_files(self, steps: list[Step], later_installs: set[Path]) -> None:
+        from_pip = {dist_info.parent / row[0] for dist_info in later_installs for row in record_rows(dist_info)}
+        for number, step in enumerate(steps):
+            if step.path.endswith(".dist-info"):
+                continue
+            for name in set(_files_in(self._taken_out(number))).difference(step.files):
+                place = self.root / step.path / name
+                if not (name.endswith(".pyc") or place in from_pip or os.path.lexists(place)):
+                    place.parent.mkdir(parents=True, exist_ok=True)
+                    _move(self._taken_out(number) / name, place)
+
+    def _leftovers(self) -> bool:
+        """What an earlier clean-up could not delete would be taken for this journal's own."""
+        return any(self.folder.glob("old/*")) or any(self.folder.glob("out*"))
 
     def _saved(self, number: int) -> Path:
         return self.folder / "old" / str(number)
 
-    def _throw_away(self, path: Path) -> None:
+    def _taken_out(self, number: int) -> Path:
+        return self.folder / f"out{number}"
+
+    @staticmethod
+    def _take_out(path: Path, place: Path) -> None:
         # Windows lets a loaded DLL be renamed, but not deleted.
-        if os.path.lexists(path):
-            _move(path, self.folder / f"x{os.urandom(4).hex()}")
+        if os.path.lexists(path) and not os.path.lexists(place):
+            _move(path, place)
+
+
+def _files_in(folder: Path) -> list[str]:
+    return [Path(parent, name).relative_to(folder).as_posix() for parent, _, names in os.walk(folder) for name in names]
 
 
 def folders_above(path: str) -> Iterator[str]:

@@ -92,7 +92,8 @@ def _triton_against_gpu(triton: str, gpu: str) -> Iterator[Mismatch]:
         return
     if compatibility.triton_runs_on(gpu, triton):
         return
-    advice = f"Use triton-windows {row['triton']} or later, with torch {compatibility.torches_for(row['triton'])[0]} or later."
+    torch = compatibility.torches_for(row["triton"])[0]
+    advice = f"Use triton-windows {row['triton']} or later, with torch {torch} or later."
     if is_amd(gpu):
         yield Mismatch("triton-lacks-gpu-arch", f"triton-windows {triton} cannot build for {gpu_label(gpu)}. {advice}")
     else:

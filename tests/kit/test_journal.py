@@ -101,6 +101,20 @@ def test_undo_leaves_one_version_of_a_package_that_pip_changed_since(tmp_path):
     assert snapshot(tmp_path) == before
 
 
+def test_undo_hands_back_files_that_the_user_put_into_new_folders_even_after_a_kill(tmp_path, monkeypatch):
+    mine = {"whole/model.bin": "mine", "fresh/deep/notes.txt": "mine"}
+    write(tmp_path / "expected", BEFORE | mine)
+    for renames in count():
+        journal, _ = prepare(tmp_path / str(renames))
+        journal.apply(REMOVED)
+        write(journal.root, mine)
+        was_undone = survives(journal.undo, renames, monkeypatch)
+        journal.undo()
+        assert snapshot(journal.root) == snapshot(tmp_path / "expected")
+        if was_undone:
+            break
+
+
 @pytest.mark.parametrize(("record", "advice"), [("{", "damaged"), (json.dumps({"format": 2}), "newer")])
 def test_an_unreadable_journal_keeps_its_backup(tmp_path, record, advice):
     journal, _ = prepare(tmp_path)

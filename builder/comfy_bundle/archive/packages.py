@@ -11,17 +11,22 @@ from typing import IO
 from comfy_bundle.archive import reader
 from comfy_bundle.archive.content import Member
 from comfy_bundle.archive.paths import path_problem
+from comfy_bundle.archive.sdist import write_wheel
 from comfy_bundle.cache import Cache, key_of
 from comfy_bundle.errors import InputError
 from comfy_bundle.files import CHUNK
 
 
 def open_package(cache: Cache, sha256: str, file_name: str) -> dict[str, Member]:
-    """The files of a cached wheel, zip or conda package."""
+    """The files of a cached wheel, zip, conda package or source distribution."""
     path = cache.path_of(sha256)
-    if file_name.endswith((".conda", ".tar.bz2")):
-        path = cache.derived(key_of("conda-as-zip", sha256), lambda out: _conda_to_zip(path, file_name, out))
-        return reader.list_members(path, file_name)
+    if file_name.endswith((".conda", ".tar.bz2", ".tar.gz")):
+        path = cache.derived(key_of("conda-as-zip", sha256), lambda out: _tar_to_zip(path, file_name, out))
+        members = reader.list_members(path, file_name)
+        if file_name.endswith(".tar.gz"):
+            path = cache.derived(key_of("sdist-as-wheel", sha256), lambda out: write_wheel(members, file_name, out))
+            members = reader.list_members(path, file_name)
+        return members
     try:
         members = reader.list_members(path, file_name)
     except reader.NeedsRecompression:
@@ -46,7 +51,7 @@ def _recompress(source: Path, label: str, target: Path) -> None:
                 add_stream(new, reader.member_name(info), stream)
 
 
-def _conda_to_zip(source: Path, label: str, target: Path) -> None:
+def _tar_to_zip(source: Path, label: str, target: Path) -> None:
     problems = []
     total = 0
     with _unpacking(label), zipfile.ZipFile(target, "w") as archive:
@@ -81,8 +86,8 @@ def _unpacking(label: str) -> Iterator[None]:
 def _tar_streams(source: Path, label: str) -> Iterator[tarfile.TarFile]:
     import zstandard
 
-    if label.endswith(".tar.bz2"):
-        with tarfile.open(source, "r|bz2") as tar:
+    if not label.endswith(".conda"):
+        with tarfile.open(source, "r|*") as tar:
             yield tar
         return
     with zipfile.ZipFile(source) as outer:

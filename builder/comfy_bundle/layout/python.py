@@ -20,7 +20,7 @@ VC_RUNTIME_PACKAGES = ("vc14_runtime", "vcomp14")
 LICENSES_DIR = "bundle/licenses"
 
 _KEPT = re.compile(r"(DLLs|Lib|include|libs)/|[^/]+\.dll$|pythonw?\.exe$|LICENSE[^/]*$")
-# Tests, Tk (which the official portable lacks too), bytecode that is tied to time stamps, and the system's own C library.
+# Tests, Tk (which the official portable lacks too), bytecode tied to time stamps, and Windows' own C library.
 _DROPPED = re.compile(
     r"Lib/(test|idlelib|tkinter|turtledemo|site-packages)/|Lib/turtle\.py|.*(__pycache__|\.pdb$)"
     r"|(DLLs|libs)/(_test|_ctypes_test|xxlimited|_tkinter|tcl\d|tk\d)|ucrtbase|api-ms-"

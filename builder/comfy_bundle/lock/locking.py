@@ -86,7 +86,7 @@ def _lock_packages(recipe: Recipe, sources: Sources, lock: Lock, previous: Lock 
     requirements, stand_ins = [], []
     earlier = {package.name: package for package in previous.packages} if previous else {}
     for name, request in recipe.packages.items():
-        if not (request.url or request.path or request.index == "pytorch"):
+        if not (request.url or request.path or request.sdist or request.index == "pytorch"):
             requirements.append(request.requirement)
             continue
         pinned[name], stand_in = pin_wheel(sources, request, lock.python, earlier.get(name))

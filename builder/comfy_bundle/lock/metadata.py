@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from email.parser import BytesHeaderParser
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
 
 from comfy_bundle.archive.content import Member, read_bytes
 from comfy_bundle.errors import InputError
@@ -29,6 +30,9 @@ def wheel_requirements(members: Mapping[str, Member], file_name: str) -> list[Re
     except InvalidRequirement as error:
         raise InputError(f"{file_name} has an invalid requirement: {error}", "Use another release of it.") from None
     for requirement in requirements:
+        if requirement.name.lower() == "triton":
+            # Upstream's version numbers are not triton-windows'; the compatibility table pairs those.
+            requirement.specifier = SpecifierSet()
         requirement.name, requirement.url = package_name(requirement.name), None
     return requirements
 

@@ -5,6 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
 from comfy_bundle import files
 from comfy_bundle.archive.packages import open_package
 from comfy_bundle.errors import InputError, SourceError
@@ -56,6 +59,8 @@ def _describe(sources: Sources, request: PackageRequest, python: str) -> LockedF
         return addressed_file(request.name, version, request.url, request.sha256)
     if request.path:
         return LockedFile(request.name, version, "path", request.path.name, request.sha256 or local_hash(request.path))
+    if request.sdist:
+        return _describe_sdist(sources, request)
     variant, abi = version.partition("+")[2], abi_tag(python)
     stem = f"{request.name.replace('-', '_')}-{version}-"
     if request.sha256:
@@ -70,6 +75,17 @@ def _describe(sources: Sources, request: PackageRequest, python: str) -> LockedF
             f"For {variant} it lists: {', '.join(others) or 'nothing'}. {sources.addresses.remedy('pytorch')}",
         )
     return LockedFile(request.name, version, "pytorch", best, listed[best].sha256 or "", folder=variant)
+
+
+def _describe_sdist(sources: Sources, request: PackageRequest) -> LockedFile:
+    source = request.index or "pypi"
+    listed = sources.list_project(source, request.name)
+    versions = {name.removesuffix(".tar.gz").rpartition("-")[2]: name for name in listed if name.endswith(".tar.gz")}
+    version = max(SpecifierSet(request.specifier).filter(versions), key=Version, default=None)
+    if version is None:
+        raise InputError(f"The index {source} has no source archive of {request.requirement}.", "Check its version.")
+    file_name = versions[version]
+    return LockedFile(request.name, version, source, file_name, request.sha256 or listed[file_name].sha256 or "")
 
 
 def local_hash(path: Path) -> str:

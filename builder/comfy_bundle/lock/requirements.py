@@ -17,8 +17,9 @@ from comfy_bundle.sources.addresses import redact
 ReadFile = Callable[[str], bytes | None]
 
 NO_WHEEL_REMEDY = (
-    "Build a wheel of it once (`pip wheel NAME --no-deps`, on Windows if it has compiled parts) and add it under "
-    '[packages] as NAME = { path = "NAME.whl" }; or, if it is optional, list it in `exclude`.'
+    'If it is plain Python, add it under [packages] as NAME = { version = "1.2.0", sdist = true }. '
+    "Otherwise build a wheel of it once (`pip wheel NAME --no-deps`, on Windows if it has compiled parts) and add it "
+    'as NAME = { path = "NAME.whl" }; or, if it is optional, list it in `exclude`.'
 )
 
 

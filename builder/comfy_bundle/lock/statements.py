@@ -30,7 +30,9 @@ def _statements(recipe: Recipe) -> Iterator[str]:
     yield python_statement(recipe)
     for request in recipe.packages.values():
         local = files.sha256_of(request.path) if request.path and request.path.is_file() else None
-        yield _line("package", request.requirement, request.index, request.url, request.sha256 or local)
+        yield _line(
+            "package", request.requirement, request.index, "sdist" * request.sdist, request.url, request.sha256 or local
+        )
     yield from (_line("exclude", pattern) for pattern in recipe.exclude)
     yield from map(checkout_statement, recipe.checkouts)
     if recipe.comfyui and recipe.manager:

@@ -18,7 +18,7 @@ class PythonRequest:
 
 @dataclass(frozen=True)
 class PackageRequest:
-    """A wheel from PyPI, or from one of `index`, `url` and `path`."""
+    """A wheel from PyPI, or from one of `index`, `url` and `path`. With `sdist`, an index's source archive."""
 
     name: str
     specifier: str = ""
@@ -27,6 +27,7 @@ class PackageRequest:
     url: str | None = None
     path: Path | None = None
     sha256: str | None = None
+    sdist: bool = False
 
     @property
     def version(self) -> str | None:

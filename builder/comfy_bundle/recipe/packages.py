@@ -69,7 +69,7 @@ def _specifier(name: str, table: Table, key: str) -> str:
 
 
 def _read_detailed(name: str, table: Table, indexes: Collection[str]) -> PackageRequest:
-    table.allow("version", "extras", "index", "url", "path", "sha256")
+    table.allow("version", "extras", "index", "url", "path", "sha256", "sdist")
     if sum(key in table for key in ("index", "url", "path")) > 1:
         table.fail(None, f"{name} has more than one of index, url and path.", "Keep one.")
     index, url, path = table.text("index"), web_address(table, "url"), table.local_path("path")
@@ -90,7 +90,11 @@ def _read_detailed(name: str, table: Table, indexes: Collection[str]) -> Package
         if wheel_name != name or not SpecifierSet(specifier).contains(version, prereleases=True):
             table.fail(None, f"{file_name} holds {wheel_name} {version}, not {name}{specifier}.")
         specifier = f"=={version}"
-    return PackageRequest(name, specifier, extras, None if index == "pypi" else index, url, path, table.sha256())
+    index = None if index == "pypi" else index
+    request = PackageRequest(name, specifier, extras, index, url, path, table.sha256(), table.flag("sdist", False))
+    if request.sdist and (url or path or not request.version):
+        table.fail("sdist", "sdist is for one version on an index.", 'Write { version = "1.2.0", sdist = true }.')
+    return request
 
 
 def web_address(table: Table, key: str) -> str | None:

@@ -95,7 +95,7 @@ class Repository:
         if not folder.is_dir():
             with files.staged(folder) as temporary, Repo.init_bare(temporary, mkdir=True) as repo:
                 with self._client() as (client, path):
-                    client.fetch(path.encode(), repo, lambda refs, depth=None: [ObjectID(commit.encode())], depth=1)  # type: ignore[arg-type]
+                    client.fetch(path.encode(), repo, lambda refs, depth=None: [ObjectID(commit.encode())], depth=1)
                 repo[commit.encode()]
         try:
             with Repo(folder) as repo:

@@ -1,5 +1,6 @@
 """Lists a project's files on a package index, or in a folder that stands in for one."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -18,8 +19,8 @@ class Listed:
 def list_project(http: Http, source: str, index: Location, project: str) -> dict[str, Listed]:
     """By file name; empty when the index lacks the project."""
     if isinstance(index, Path):
-        wheels = sorted(index.rglob("*.whl"))
-        return {path.name: Listed(path) for path in wheels if canonical_name(path.name.partition("-")[0]) == project}
+        paths = sorted((*index.rglob("*.whl"), *index.rglob("*.tar.gz")))
+        return {path.name: Listed(path) for path in paths if canonical_name(re.split(r"-\d", path.name)[0]) == project}
 
     from pypi_simple import ProjectPage, UnsupportedContentTypeError, UnsupportedRepoVersionError
 

@@ -20,7 +20,8 @@ def decode(line: str) -> Result | None:
     values, _ = json.JSONDecoder().raw_decode(line.partition(_MARK)[2])
     # The bundle's kit may be newer than the builder that reads this.
     known = {field.name: values[field.name] for field in fields(Result) if field.name in values}
-    return Result(**known | {"warnings": tuple(values["warnings"])})
+    known["warnings"] = tuple(values["warnings"])
+    return Result(**known)
 
 
 def timed(results: Iterable[Result]) -> Iterator[Result]:
