@@ -1,0 +1,55 @@
+name: Test
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: test-${{ github.ref }}
+  cancel-in-progress: true
+
+jobs:
+  suite:
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - { os: ubuntu-24.04, python: "3.11" }
+          - { os: windows-2025, python: "3.14" }
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
+        with:
+          python-version: ${{ matrix.python }}
+      - run: scripts/test
+        shell: bash
+
+  bare-windows:
+    name: build.ps1 under Windows PowerShell 5.1, with no Python
+    runs-on: windows-2025
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v6
+      - name: Build and verify the toolchain
+        shell: powershell
+        run: |
+          # Not the Windows folder itself, where py.exe lies.
+          $env:PATH = "$env:SystemRoot\System32"
+          .\build.ps1 -Recipe toolchain
+          exit $LASTEXITCODE
+      - name: It used the pinned Python
+        shell: cmd
+        run: findstr /c:".build-env\python-" .build-env\venv\pyvenv.cfg
+      - name: build.cmd passes arguments on
+        shell: cmd
+        run: build.cmd -Cuda 13.0 -DryRun
+
+  exe:
+    uses: ./.github/workflows/exe.yml
