@@ -129,7 +129,9 @@ class Journal:
     def _later_installs(self, steps: list[Step]) -> set[Path]:
         """pip may since have put in another version of a package, whose files have just been replaced."""
         dist_infos = [self.root / step.path for step in steps if step.path.endswith(".dist-info")]
-        found = {other for path in dist_infos for other in path.parent.glob(f"{path.name.partition('-')[0]}-*.dist-info")}
+        found = {
+            other for path in dist_infos for other in path.parent.glob(f"{path.name.partition('-')[0]}-*.dist-info")
+        }
         return found - {self.root / step.path for step in steps if step.existed}
 
     def _hand_back_users_files(self, steps: list[Step], later_installs: set[Path]) -> None:

@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from kit.upkeep import make_wheel, snapshot, write
 
 from compile_kit.drift import drift_warning
 from compile_kit.manifest import MANIFEST_PATH, SITE_PACKAGES, read_manifest
 from compile_kit.versions import installed_versions
+from kit.upkeep import make_wheel, snapshot, write
 
 pytestmark = pytest.mark.real
 

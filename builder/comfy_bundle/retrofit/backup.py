@@ -61,10 +61,10 @@ def undo_interrupted(root: Path) -> None:
 
 
 def undo(root: Path) -> None:
-    for journal in reversed(journals(root)):
-        journal.undo()
     for cache in root.glob(_COMPILE_CACHES):
         delete_tree(cache)
+    for journal in reversed(journals(root)):
+        journal.undo()
     _delete_new_bytecode(root)
     delete_tree(root / BACKUP_DIR)
     if (root / BACKUP_DIR).exists():

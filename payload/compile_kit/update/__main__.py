@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from compile_kit.change_lock import only_change
+from compile_kit.checks.groups import GROUPS
 from compile_kit.journal import JournalError
 from compile_kit.manifest import COMFYUI_DIR, ManifestError, read_manifest, running_root
 from compile_kit.update.errors import UpdateError
@@ -28,7 +29,11 @@ def parse_arguments() -> argparse.Namespace:
 
 def passes_checks() -> bool:
     print("Verifying...", flush=True)
-    return subprocess.run([sys.executable, "-s", "-X", "utf8", "-m", "compile_kit.checks"]).returncode == 0
+    # What an update most often breaks comes first, so that a failure does not wait for the compilers.
+    first = ["reading", "comfyui"]
+    command = [sys.executable, "-I", "-X", "utf8", "-m", "compile_kit.checks", "--only"]
+    rounds = (first, [group for group in GROUPS if group not in first])
+    return all(subprocess.run([*command, *groups]).returncode == 0 for groups in rounds)
 
 
 def run(args: argparse.Namespace, root: Path) -> None:
