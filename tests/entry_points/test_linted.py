@@ -1,0 +1,14 @@
+from entry_points.checkouts import CHECKOUT, run
+
+
+def test_the_workflows_pass_actionlint(linters):
+    workflows = sorted(CHECKOUT.glob(".github/workflows/*.yml"))
+    done = run(linters["actionlint"], "-shellcheck", linters["shellcheck"], *workflows, cwd=CHECKOUT)
+    assert workflows
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_shell_scripts_pass_shellcheck(linters):
+    scripts = [f"scripts/{name}" for name in ("build", "test", "freeze", "pin", "lib/setup.sh")]
+    done = run(linters["shellcheck"], "--external-sources", ".ci/run", *scripts, cwd=CHECKOUT)
+    assert done.returncode == 0, done.stdout + done.stderr
