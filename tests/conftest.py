@@ -10,6 +10,8 @@ from comfy_bundle.sources.fetching import Sources
 from comfy_bundle.verify.host import windows_host
 from comfy_bundle.verify.verifying import unpacked
 from support.bundles import Bundle
+from support.server import Server
+from support.world import World
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -47,3 +49,14 @@ def comfyui_dir():
 @pytest.fixture(scope="session")
 def comfyui_bundle(comfyui_dir, tmp_path_factory, host):
     yield from _built(tmp_path_factory, host, "cpu", "--comfyui", str(comfyui_dir))
+
+
+@pytest.fixture
+def empty_world(tmp_path, monkeypatch, capsys):
+    with Server() as server:
+        yield World(tmp_path, server, monkeypatch, capsys)
+
+
+@pytest.fixture
+def world(empty_world):
+    return empty_world.stock()

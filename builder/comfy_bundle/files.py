@@ -22,6 +22,13 @@ def sha256_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def sha256_of_local(path: Path) -> str:
+    """For a file that a recipe names."""
+    if not path.is_file():
+        raise InputError(f"There is no file {path}.", "Correct its path in the recipe.")
+    return sha256_of(path)
+
+
 def replace(source: Path, target: Path) -> None:
     for wait in RENAME_WAITS:
         try:

@@ -2,10 +2,16 @@
 
 import os
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from comfy_bundle import resources
+from comfy_bundle.archive.packages import open_package
+from comfy_bundle.lock.model import read_lock
+from comfy_bundle.progress import Progress
 from comfy_bundle.verify.host import Host
+from comfy_bundle.verify.verifying import verify_folder
+from compile_kit.manifest import MANIFEST_PATH, read_manifest
 
 _EDITED_IN_PLACE = ("bundle", "update")
 
@@ -42,3 +48,31 @@ class Bundle:
 
     def _caches(self, folder, names):
         return ["cache"] if Path(folder) == self.root else []
+
+    def replace(self, path, content):
+        (self.root / path).unlink(missing_ok=True)
+        (self.root / path).parent.mkdir(parents=True, exist_ok=True)
+        (self.root / path).write_bytes(content if isinstance(content, bytes) else content.encode())
+
+    def verify(self, *groups, **options):
+        """Each result by its id."""
+        report = verify_folder(self.root, self.host, Progress(), groups=groups, **options)
+        return {result.id: result for result in report.results}
+
+    def with_manifest(self, **changes):
+        self.replace(MANIFEST_PATH, replace(read_manifest(self.root), **changes).to_bytes())
+        return self
+
+
+def faults(results):
+    return {result.id: result.fault for result in results.values() if result.status == "failed"}
+
+
+def locked_file(recipe, name):
+    lock = read_lock(resources.RECIPES / f"{recipe}.lock")
+    return next(file for file in lock.downloads if file.name == name)
+
+
+def real_package(file, sources):
+    sources.fetch([file])
+    return open_package(sources.cache, file.sha256, file.file)

@@ -35,7 +35,7 @@ def register(commands: "Commands") -> None:
 
 def run(args: argparse.Namespace) -> int:
     from comfy_bundle.archive.split import parse_size
-    from comfy_bundle.build.pipeline import BuildOptions, build
+    from comfy_bundle.building.pipeline import BuildOptions, build
     from comfy_bundle.files import describe_size
     from comfy_bundle.lock.storage import fitting_lock, lock_for_build
     from comfy_bundle.recipe import load_recipe

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from comfy_bundle.archive.content import Content, File
 from comfy_bundle.archive.packages import open_package
 from comfy_bundle.errors import InputError
+from comfy_bundle.files import sha256_of_local
 from comfy_bundle.layout import folders, records
 from comfy_bundle.layout.kit import add_kit
 from comfy_bundle.layout.model import Layout
@@ -13,7 +14,6 @@ from comfy_bundle.layout.wheels import add_wheel
 from comfy_bundle.lock.checkouts import local_folder
 from comfy_bundle.lock.metadata import unmet_requirements
 from comfy_bundle.lock.model import Lock
-from comfy_bundle.lock.pinning import local_hash
 from comfy_bundle.lock.storage import relock_command
 from comfy_bundle.recipe.model import Recipe
 from comfy_bundle.sources.checkout import fetch_checkout
@@ -83,6 +83,8 @@ def _recipe_files(recipe: Recipe, lock: Lock, sources: Sources) -> Iterator[tupl
         if request.path.is_dir():
             yield from ((f"{request.to}/{path}", file) for path, file in folders.walk(request.path))
             continue
-        if (request.sha256 or not request.path.is_file()) and (actual := local_hash(request.path)) != request.sha256:
+        if (request.sha256 or not request.path.is_file()) and (
+            actual := sha256_of_local(request.path)
+        ) != request.sha256:
             raise InputError(f"{request.path} has SHA-256 {actual}, but the recipe pins {request.sha256}.")
         yield request.to, File(request.path)

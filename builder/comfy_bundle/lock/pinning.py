@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from packaging.specifiers import SpecifierSet
@@ -58,7 +57,9 @@ def _describe(sources: Sources, request: PackageRequest, python: str) -> LockedF
     if request.url:
         return addressed_file(request.name, version, request.url, request.sha256)
     if request.path:
-        return LockedFile(request.name, version, "path", request.path.name, request.sha256 or local_hash(request.path))
+        return LockedFile(
+            request.name, version, "path", request.path.name, request.sha256 or files.sha256_of_local(request.path)
+        )
     if request.sdist:
         return _describe_sdist(sources, request)
     variant, abi = version.partition("+")[2], abi_tag(python)
@@ -86,9 +87,3 @@ def _describe_sdist(sources: Sources, request: PackageRequest) -> LockedFile:
         raise InputError(f"The index {source} has no source archive of {request.requirement}.", "Check its version.")
     file_name = versions[version]
     return LockedFile(request.name, version, source, file_name, request.sha256 or listed[file_name].sha256 or "")
-
-
-def local_hash(path: Path) -> str:
-    if not path.is_file():
-        raise InputError(f"There is no file {path}.", "Correct its path in the recipe.")
-    return files.sha256_of(path)

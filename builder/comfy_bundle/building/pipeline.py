@@ -11,9 +11,9 @@ from pathlib import Path
 from comfy_bundle import files
 from comfy_bundle.archive.folder import write_folder
 from comfy_bundle.archive.sevenzip import find_7zip
-from comfy_bundle.build.bytecode import add_bytecode
-from comfy_bundle.build.packing import pack
-from comfy_bundle.build.sbom import make_sbom
+from comfy_bundle.building.bytecode import add_bytecode
+from comfy_bundle.building.packing import pack
+from comfy_bundle.building.sbom import make_sbom
 from comfy_bundle.cache import key_of
 from comfy_bundle.errors import FaultError, InputError
 from comfy_bundle.layout.bundle import gather_checkouts, lay_out
