@@ -28,6 +28,7 @@ def start(folder: Path) -> None:
     index = comfy.model_management.get_torch_device().index
     if not (aimdo.init_devices([index]) if hasattr(aimdo, "init_devices") else aimdo.init_device(index)):
         raise RuntimeError("comfy-aimdo does not start on this machine, so there is no dynamic VRAM to measure.")
+    aimdo.set_log_info()  # At its default level it calls into Python's logging on every page fault.
     comfy.model_patcher.CoreModelPatcher = comfy.model_patcher.ModelPatcherDynamic
     comfy.memory_management.aimdo_enabled = True
 

@@ -12,7 +12,8 @@ HEAD_SIZE = 128
 
 @dataclass(frozen=True)
 class Model:
-    """`noise` is how far eager runs are from exact arithmetic, doubled; for fp8, how far they are from each other."""
+    """`noise` is the error allowed: twice the distance of eager bf16 from fp32, an eighth of that for fp16 with its
+    three more bits, and for fp8 the distance between two eager runs."""
 
     title: str
     shapes: Shapes
@@ -72,6 +73,6 @@ MODELS = {
     "flux": Model("Flux bf16", flux_shapes(19, 38), "bfloat16", _IMAGE_1024, noise=2.1e-2),
     "flux-fp8": Model("Flux fp8", flux_shapes(19, 38), "bfloat16", _IMAGE_1024, noise=5.5e-2, scaled_fp8=True),
     # The 1.3B model, for 33 frames of 832x480.
-    "wan": Model("Wan fp16", wan_shapes(30), "float16", (1, 16, 9, 60, 104), noise=2.1e-2),
+    "wan": Model("Wan fp16", wan_shapes(30), "float16", (1, 16, 9, 60, 104), noise=2.6e-3),
     "flux-short": Model("Short Flux bf16", flux_shapes(4, 8), "bfloat16", _IMAGE_1024, noise=2.1e-2),
 }

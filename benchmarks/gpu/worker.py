@@ -11,6 +11,8 @@ import tempfile
 import traceback
 from typing import Any
 
+from compile_kit.shims import status
+
 from . import comfyui
 from .cases import CASES, Settings
 from .models import MODELS
@@ -70,6 +72,8 @@ def _measure(name: str, settings: Settings, alone: Alone, result: dict[str, Any]
         experiment = Experiment(MODELS[case.model], settings.checkpoint(case.model), save)
         result["rows"] = experiment.rows
         getattr(procedures, case.procedure)(experiment, settings, alone)
+    if status.reasons:
+        raise RuntimeError(f"Shims stepped aside, so the figures are not theirs: {status.reasons}")
 
 
 def _versions() -> dict[str, str]:

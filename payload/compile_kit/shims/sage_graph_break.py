@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from compile_kit.shims.status import say_once
+from compile_kit.shims.status import UnknownShape, say_once
 from compile_kit.shims.wrapping import Function, require_function, standing_in_for
 
 SHIM = "sage-graph-break"
@@ -31,7 +31,10 @@ _library.define(
 def wrap_kernels(package: ModuleType) -> None:
     """Runs before anyone can import a kernel by name, so ComfyUI and custom nodes all get the wrappers."""
     names = ["sageattn", *(name for name in vars(package) if name.startswith(SAGE_2_PREFIX))]
-    kernels = {name: require_function(package, name, "q", "k", "v", "tensor_layout", "is_causal") for name in names}
+    kernels = {name: require_function(package, name, "q", "k", "v", "tensor_layout") for name in names}
+    for name, stock in kernels.items():
+        if "is_causal" not in inspect.signature(stock).parameters:
+            raise UnknownShape(f"sageattention.{name} has no parameter is_causal")
     _kernels.clear()
     _kernels.update(kernels)
     for name, stock in kernels.items():

@@ -28,12 +28,16 @@ class AddressRange:
         return 0
 
 
-def start(comfyui):
+def configure(comfyui):
     sys.dont_write_bytecode = True
     sys.path.insert(0, str(comfyui))
     from comfy.cli_args import args
 
-    args.cpu = args.disable_pinned_memory = args.use_pytorch_cross_attention = True
+    # On the CPU ComfyUI would choose an attention that asks for free memory, which cannot be traced.
+    args.disable_pinned_memory = args.use_pytorch_cross_attention = True
+
+
+def start():
     import comfy.model_patcher
     import comfy_aimdo.host_buffer
 

@@ -54,8 +54,10 @@ def cuda_graphs_by_backend():
     return cuda_graphs(backend="cudagraphs")
 
 
-def sage(head_size, **options):
-    from sageattention import sageattn
+def sage(head_size, kernel="sageattn", **options):
+    import sageattention
+
+    sageattn = getattr(sageattention, kernel)
 
     def function(q, k, v):
         return sageattn(q, k, v, **options), k * 2
@@ -68,6 +70,13 @@ def sage(head_size, **options):
 
 def sage_kernel():
     return sage(128)
+
+
+def sage_kernel_by_name():
+    """Sage 2's Triton kernel, whose parameters differ from those of `sageattn`."""
+    import sageattention
+
+    return sage(64, "sageattn_qk_int8_pv_fp16_triton" if hasattr(sageattention.core, "SM90_ENABLED") else "sageattn")
 
 
 def sage_head_too_large():

@@ -1,0 +1,49 @@
+import copy
+import itertools
+from types import SimpleNamespace
+
+from comfy.memory_management import vram
+
+_addresses = itertools.count()
+
+
+class ModelPatcherDynamic:
+    def __init__(self, model):
+        self.model, self.dynamic, self.lora = model, True, 0.0
+        self.wrappers, self.model_options = {}, {}
+
+    def clone(self, disable_dynamic=False):
+        clone = copy.copy(self)
+        clone.wrappers, clone.dynamic = dict(self.wrappers), self.dynamic and not disable_dynamic
+        return clone
+
+    def is_dynamic(self):
+        return self.dynamic
+
+    def get_model_object(self, name):
+        return getattr(self.model, name)
+
+    def add_wrapper_with_key(self, stage, key, wrapper):
+        self.wrappers[key] = wrapper
+
+    def remove_wrappers_with_key(self, stage, key):
+        self.wrappers.pop(key, None)
+
+    def load(self):
+        for layer in self.model.modules():
+            if hasattr(layer, "comfy_cast_weights"):
+                if not hasattr(layer, "_v"):
+                    layer._v = next(_addresses)
+                if getattr(layer, "lora", None) != self.lora:
+                    vram.resident.pop(layer._v, None)
+                layer.lora = self.lora
+
+    def sample(self, x, **transformer_options):
+        class Executor(SimpleNamespace):
+            def __call__(self, *args):
+                return self.class_obj.diffusion_model(*args)
+
+        self.load()
+        executor = Executor(class_obj=self.model)
+        wrapper = self.wrappers.get("torch.compile")
+        return wrapper(executor, x, transformer_options) if wrapper else executor(x, transformer_options)

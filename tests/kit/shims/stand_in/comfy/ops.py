@@ -1,0 +1,66 @@
+import torch
+
+from comfy import model_management
+from comfy.memory_management import vram
+
+
+def cast_modules_with_vbar(comfy_modules, dtype, device, bias_dtype, non_blocking, return_faulted=False):
+    stream, used = None, 0
+    for layer in comfy_modules:
+        pinned, fresh = vram.fault(layer._v), layer._v not in vram.resident
+        if pinned:
+            memory = vram.resident.setdefault(layer._v, torch.empty(layer.weight.shape))
+        elif stream := stream or model_management.get_offload_stream(device):
+            memory = stream.staging[used : used + layer.weight.numel()].view(layer.weight.shape)
+            used += memory.numel()
+        else:
+            memory = torch.empty(layer.weight.shape)
+        if fresh:
+            memory.copy_(layer.weight)
+        layer._prefetch = {"memory": memory, "pinned": pinned, "fresh": fresh}
+    return stream
+
+
+def cast_bias_weight(
+    s, input=None, dtype=None, device=None, bias_dtype=None, offloadable=False, compute_dtype=None, want_requant=False
+):
+    if "_prefetch" in vars(s):
+        staged, unpin = s._prefetch, None
+    else:
+        cast_modules_with_vbar([s], dtype, device, bias_dtype, True)
+        staged = vars(s).pop("_prefetch")
+        unpin = staged["pinned"]
+    if staged["fresh"]:
+        staged["memory"] += s.lora
+        staged["fresh"] = not staged["pinned"]
+    return staged["memory"], None, unpin
+
+
+def uncast_bias_weight(s, weight, bias, offload_stream):
+    vram.pins -= bool(offload_stream)
+
+
+class _Paged(torch.nn.Module):
+    comfy_cast_weights = True
+    weight_function = bias_function = ()
+    bias = None
+
+    def __init__(self, *shape):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.randn(shape) / 4, requires_grad=False)
+
+    def apply_weight(self, x, function):
+        weight, bias, unpin = cast_bias_weight(self, x, offloadable=True)
+        result = function(x, weight)
+        uncast_bias_weight(self, weight, bias, unpin)
+        return result
+
+
+class manual_cast:
+    class Linear(_Paged):
+        def forward(self, x):
+            return self.apply_weight(x, torch.nn.functional.linear)
+
+    class Gain(_Paged):
+        def forward(self, x):
+            return self.apply_weight(x, torch.mul)
