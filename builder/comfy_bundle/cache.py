@@ -41,7 +41,11 @@ class Cache:
     def store(self, finished: Path, sha256: str) -> Path:
         path = self.path_of(sha256)
         path.parent.mkdir(parents=True, exist_ok=True)
-        files.replace(finished, path)
+        if self.find(sha256):
+            # Another build may have it open, and then Windows would refuse to replace it.
+            files.remove(finished)
+        else:
+            files.replace(finished, path)
         return path
 
     def partial(self, name: str) -> Path:

@@ -29,7 +29,7 @@ class Bundle:
         """Started by its full path, from `cwd` or the folder above the bundle."""
         env = {"COMFY_BUNDLE_NO_PAUSE": "1", "TEST_BAT": f'"{self.windows_path(self.root / name)}"', **(env or {})}
         # Through a variable, since cmd and the C runtime disagree about quotes on a command line.
-        arguments = ["/d", "/c", "call", "%TEST_BAT%", *map(str, args)]
+        arguments = ["/d", "/c", "%TEST_BAT%", *map(str, args)]
         return self.host.run("cmd", arguments, env=env, timeout=timeout, cwd=cwd or self.root.parent)
 
     def windows_path(self, path):

@@ -51,7 +51,8 @@ class World:
         files = {"torch/__init__.py": b"", "torch/lib/torch_cpu.dll": TORCH_LIBRARY}
         self.torch_path = self.publish("torch", "2.14.1", files, ["filelock"], tag=WINDOWS)
         self.publish("triton-windows", "3.8.0.post29", {"triton/runtime/tcc/tcc.exe": b"tcc"}, tag=WINDOWS)
-        self.publish("filelock", "3.0")
+        for name in ("filelock", "numpy", "pefile", "pip"):
+            self.publish(name, "3.0")
         (self.folder / "base.toml").write_text(BASE_RECIPE)
         return self
 

@@ -13,6 +13,7 @@ from comfy_bundle.recipe.model import (
     RECIPE_FORMAT,
     CheckoutRequest,
     FileRequest,
+    PackageRequest,
     PythonRequest,
     Recipe,
 )
@@ -25,6 +26,8 @@ _KEYS = (
     *("format", "extends", "description", "experimental", "gpus", "exclude", "launcher_args", "bytecode"),
     *("python", "packages", "indexes", "comfyui", "nodes", "files"),
 )
+# Repairs go through pip, verify.bat reads DLLs with pefile, and Triton's interpreter computes with numpy.
+_KIT_NEEDS = ("numpy", "pefile", "pip")
 
 
 def shipped_names() -> list[str]:
@@ -41,6 +44,7 @@ def load_recipe(name_or_path: str | Path) -> Recipe:
     recipe = _load(path.absolute(), ())
     if recipe.nodes and not recipe.comfyui:
         raise InputError(f"{path} has custom nodes but no ComfyUI.", 'Extend "cpu" or "cuda-13.0".')
+    recipe = replace(recipe, packages={name: PackageRequest(name) for name in _KIT_NEEDS} | recipe.packages)
     missing = [name for name in ("torch", "triton-windows") if name not in recipe.packages]
     if missing or not recipe.gpus:
         lacks = " or ".join(missing) or "gpus"
@@ -105,7 +109,7 @@ def _read_gpus(top: Table) -> tuple[str, ...]:
 def _read_exclude(top: Table) -> tuple[str, ...]:
     patterns = tuple(map(canonical_name, top.texts("exclude")))
     trial = Recipe("", top.path, exclude=patterns)
-    for name in ("torch", "triton-windows", "pip"):
+    for name in ("torch", "triton-windows", *_KIT_NEEDS):
         if trial.excludes(name):
             top.fail("exclude", f"a bundle cannot do without {name}.", "Take it out of exclude.")
     return patterns

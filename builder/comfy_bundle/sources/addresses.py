@@ -23,7 +23,7 @@ Location = str | Path
 
 def redact(text: str) -> str:
     """Removes what can be a credential from every address in `text`: user, password, query and conda token."""
-    text = re.sub(r"(?i)\b(https?://)[^\s/]*@", r"\1", text)
+    text = re.sub(r"(?i)\b(https?://)(?:[^\s/:]+:(?!\d+/)\S*|[^\s/]*)@", r"\1", text)
     text = re.sub(r"(?i)\b(https?://[^\s/]+)/t/[^\s/]+", r"\1", text)
     return re.sub(r"""(?i)(\bhttps?://[^\s?]*)\?[^\s'"`)]*""", r"\1", text)
 

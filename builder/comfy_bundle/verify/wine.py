@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from io import BufferedReader
 from pathlib import Path
 from typing import TextIO
@@ -45,7 +46,7 @@ class WineHost(Host):
         self._wine, self._prefix, self._overrides = wine, prefix, overrides
 
     def command(self, program: Path | str, *arguments: str) -> list[str]:
-        return [self._wine, str(program), *arguments]
+        return [*_fixed_addresses(), self._wine, str(program), *arguments]
 
     def environment(self) -> dict[str, str]:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("WINE")}
@@ -103,6 +104,15 @@ class WineHost(Host):
 
     def server(self, option: str) -> None:
         self.quietly(shutil.which("wineserver") or str(Path(self._wine).resolve().with_name("wineserver")), option)
+
+
+@cache
+def _fixed_addresses() -> list[str]:
+    """A command prefix. Placed at random, Wine's heap now and then covers a page that Windows programs need at a fixed
+    address, and the program exits at once with status 1. Some containers forbid the switch."""
+    prefix = ["setarch", "--addr-no-randomize"]
+    works = shutil.which(prefix[0]) and subprocess.run([*prefix, "true"], capture_output=True).returncode == 0
+    return prefix if works else []
 
 
 def _copy(pipe: BufferedReader, stream: TextIO) -> None:

@@ -65,7 +65,8 @@ def _run_group(root: Path, group: str) -> Iterator[Result]:
         with ProcessTree(command, None, root, environment) as tree:
             for line in tree.lines(time_limit()):
                 if result := events.decode(line):
-                    yield _with_diagnosis(result, printed)
+                    raised = result.status == "failed" and any(line.startswith("Traceback") for line in printed)
+                    yield _with_diagnosis(result, printed) if raised else result
                     printed = []
                 else:
                     printed.append(line)
@@ -77,12 +78,10 @@ def _run_group(root: Path, group: str) -> Iterator[Result]:
 
 
 def _with_diagnosis(result: Result, printed: list[str]) -> Result:
-    """A check that raised knows only the likely fault. The catalogue knows the compilers' messages."""
-    if result.status != "failed" or not any(line.startswith("Traceback") for line in printed):
-        return result
+    """A check that raised or crashed knows only the likely fault. The catalogue knows the compilers' messages."""
     from compile_kit.doctor.logs import diagnose_log
 
-    evidence = diagnose_log(io.BytesIO("".join(printed).encode()), "utf-8").evidence
+    evidence = diagnose_log(io.BytesIO("".join([*printed, "\n", result.id]).encode()), "utf-8").evidence
     for fault, line in evidence.items():
         return replace(result, fault=fault, detail=" ".join(line.split())[:400])
     return result

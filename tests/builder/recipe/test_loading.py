@@ -8,7 +8,14 @@ from hypothesis import strategies as st
 from comfy_bundle.errors import InputError
 from comfy_bundle.recipe import load_recipe
 
-TEXT = 'extends = "toolchain"\ngpus = ["sm_120"]  # café\n\n[packages]\ntorch = "2.10.0"\ntriton-windows = "3.6.0.post26"\n'
+TEXT = """\
+extends = "toolchain"
+gpus = ["sm_120"]  # café
+
+[packages]
+torch = "2.10.0"
+triton-windows = "3.6.0.post26"
+"""
 
 
 @pytest.fixture

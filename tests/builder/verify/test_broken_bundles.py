@@ -67,9 +67,9 @@ def test_a_missing_dll_fails_for_torch_and_warns_for_numpy(bundle):
 
 def test_with_the_ptxas_of_cuda_12_4(bundle):
     bundle.replace(f"{SITE}/{COMPILERS[1]}", read_bytes(real_package(TRITON_3_2, Sources())[COMPILERS[1]]))
-    assert faults(bundle.with_manifest(gpus=["sm_89", "sm_120"]).verify("compilers")) == {
-        "kernels-sm_120": "ptxas-too-old"
-    }
+    results = bundle.with_manifest(gpus=["sm_89", "sm_120"]).verify("compilers")
+    assert results["kernels-sm_89"].status == "passed"
+    assert list(faults(results).values()) == ["ptxas-too-old"]
 
 
 @pytest.mark.skipif(os.name == "nt", reason="on Windows this check only warns")
