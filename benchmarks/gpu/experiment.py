@@ -82,9 +82,18 @@ class Experiment:
     def try_new_graphs(self, *names: str) -> None:
         """What a user changes and that needs new graphs."""
         self._compare(names, "attention override", variants.with_altered_attention)
-        *leading, height, width = self.model.latent
-        self._compare(names, "resolution", latent=(*leading, height - 12, width - 16))
+        self._compare(names, "resolution", latent=self._second_size())
         self._compare(names, "cfg", cfg=3.0)
+
+    def time_second_size(self, *names: str) -> None:
+        """From its second size on, the node uses graphs for any size, whose kernels are less specialised."""
+        for name in names:
+            run = sample(self._patchers[name], self._second_size(), 2 * STEPS_A_ROUND)
+            self.rows[name]["second_size_ms"] = _median_step([run])
+
+    def _second_size(self) -> tuple[int, ...]:
+        *leading, height, width = self.model.latent
+        return (*leading, height - 12, width - 16)
 
     def _rounds(self, steps: int, memory_key: str) -> dict[str, list[Run]]:
         """Variants take turns, so that a change in the card's clock touches them all."""

@@ -35,6 +35,8 @@ def shimmed(experiment: Experiment, settings: Settings, alone: Alone) -> None:
         experiment.add(LAYER_OPS + SAGE, variants.with_sage(per_block))
     _measure(experiment, alone, NODE, LAYER_OPS)
     experiment.try_new_graphs(NODE)
+    with alone():
+        experiment.time_second_size(EAGER, NODE)
 
 
 def stock(experiment: Experiment, settings: Settings, alone: Alone) -> None:

@@ -87,6 +87,11 @@ def judge(results: Results) -> list[Verdict]:
         _at_least("Flux fp8 speed with Sage 2 / eager", 1.4, lambda: fp8_gain(NODE + SAGE)),
         _at_most("Node's step / eager, worst model", 1.03, lambda: against_eager("step_ms")),
         _at_most("The same under memory pressure", 1.03, lambda: against_eager("pressure_ms")),
+        _at_most(
+            "The same at a second size",
+            1.03,
+            lambda: max(ratio(case, NODE, "second_size_ms", case, EAGER) for case in ("flux", "flux-fp8", "wan")),
+        ),
         _at_least("Recompiles without the shims", STORM_RECOMPILES, lambda: row("storm", STORM)["recompiles"]),
         _at_least("The same on the old ComfyUI", STORM_RECOMPILES, lambda: row("storm-old", STORM)["recompiles"]),
     ]
