@@ -114,7 +114,9 @@ def install(group: str, index: Sequence[str]) -> None:
             f"The first run needs PyPI. Go online (without --offline), or set {PYPI_VARIABLE} to a mirror or folder.",
             SOURCE_FAILED,
         )
-    subprocess.check_call([PYTHON, "-I", Path(__file__).with_name("link_checkout.py")])
+    if subprocess.call([PYTHON, "-I", Path(__file__).with_name("link_checkout.py")]):
+        remedy = f"Take any `target` or `prefix` out of pip's settings, delete {VENV} and try again."
+        raise SetupError(f"The dependencies are not usable in {VENV}.", remedy, BAD_INPUT)
     for name in {"builder", group}:
         (VENV / f"{name}.stamp").write_text(stamp_of(name))
 

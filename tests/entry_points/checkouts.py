@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 CHECKOUT = Path(__file__).parents[2]
-# Every character here has broken somebody's script.
-AWKWARD_NAME = "my 构建 (1) [a] & b"
+# No brackets on Windows, where PowerShell 5.1 itself cannot start in such a folder.
+AWKWARD_NAME = "my 构建 (1) & b" + ("" if os.name == "nt" else " [a]")
 _COPIED = ("builder", "payload", "recipes", "requirements", "scripts", ".ci", "build.ps1", "build.cmd")
 _PACKAGING = ("pyproject.toml", "README.md", "LICENSE", ".gitignore", ".gitattributes")
 _RECORDER = """

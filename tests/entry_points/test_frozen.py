@@ -52,7 +52,6 @@ def test_an_offline_build_holds_the_same_files_as_the_checkouts(exe, tmp_path):
     assert contents(tmp_path / "dist") == contents(tmp_path / "reference")
 
 
-@pytest.mark.skipif(os.name != "nt", reason="uv.exe needs more of Windows than Debian's Wine has")
 def test_it_locks_a_new_recipe_with_its_own_uv(exe, tmp_path):
     (tmp_path / "mine.toml").write_text('extends = "toolchain"\n[packages]\nsix = "1.16.0"\n')
     done = exe("lock", "mine.toml")
