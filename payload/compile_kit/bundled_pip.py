@@ -21,7 +21,7 @@ class PipError(Exception):
 
 def resolve(requirements: Sequence[str], pins: Sequence[str], options: Sequence[str]) -> list[dict[str, Any]]:
     """The entries of pip's installation report: what it would install beside the `pins`."""
-    return _install(requirements, pins, ["--dry-run", "--prefer-binary", *options])
+    return _install(requirements, pins, ["--dry-run", "--quiet", "--prefer-binary", *options])
 
 
 def stage(

@@ -1,5 +1,6 @@
 """Has the matched set changed since it was locked? Read from folder names alone, so the launcher can afford it."""
 
+import os
 from pathlib import Path
 
 from compile_kit.compatibility import MATCHED_SET
@@ -22,7 +23,7 @@ def find_drift(root: Path, wanted: dict[str, str]) -> dict[str, str]:
             drift[name] = f"{name} {wanted[name]} is missing"
         elif installed[name] != wanted[name]:
             drift[name] = f"{name} is {installed[name]}, not {wanted[name]}"
-        elif len(list(site_packages.glob(f"{name.replace('-', '_')}-*.dist-info"))) > 1:
+        elif len(_dist_infos(site_packages, name)) > 1:
             drift[name] = f"another {name} was installed over {wanted[name]}"
     if "triton-windows" in wanted and has_other_triton(site_packages):
         drift.setdefault("triton-windows", "a package named triton was installed over triton-windows")
@@ -31,9 +32,14 @@ def find_drift(root: Path, wanted: dict[str, str]) -> dict[str, str]:
 
 def has_other_triton(site_packages: Path) -> bool:
     """Whether a real package named `triton` is installed, as opposed to the guard's alias, which owns no code."""
-    return any(
-        b"triton/__init__.py" in record.read_bytes() for record in site_packages.glob("triton-*.dist-info/RECORD")
-    )
+    records = [site_packages / folder / "RECORD" for folder in _dist_infos(site_packages, "triton")]
+    return any(record.is_file() and b"triton/__init__.py" in record.read_bytes() for record in records)
+
+
+def _dist_infos(site_packages: Path, name: str) -> list[str]:
+    folders = os.listdir(site_packages) if site_packages.is_dir() else []
+    start = name.replace("-", "_") + "-"
+    return [folder for folder in folders if folder.endswith(".dist-info") and folder.lower().startswith(start)]
 
 
 def has_unfinished_update(root: Path) -> bool:

@@ -1,7 +1,5 @@
 """The files through which the guard holds the matched set. docs/updating.md describes them."""
 
-import base64
-import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -68,4 +66,8 @@ def _triton_alias(version: str) -> dict[str, bytes]:
 
 
 def record_digest(data: bytes) -> str:
+    # Here, since hashlib loads OpenSSL and the launcher imports this module at every start.
+    import base64
+    import hashlib
+
     return "sha256=" + base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()

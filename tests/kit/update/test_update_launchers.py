@@ -29,7 +29,7 @@ def with_comfyui(bundle, upstream, commit):
         add_wheel(layout, wheel, open_package(sources.cache, wheel.sha256, wheel.file))
     write_folder(bundle.root, layout.contents())
     checkout = Checkout("ComfyUI", "0.1.0", None, commit)
-    manifest = replace(read_manifest(bundle.root), comfyui=checkout, excluded=["media"], gpus=["sm_89"])
+    manifest = replace(read_manifest(bundle.root), comfyui=checkout, excluded=["media"], gpus=[])
     launchers = {path: content for path, content in root_files(manifest) if not path.startswith("ComfyUI/")}
     write(bundle.root, launchers | {MANIFEST_PATH: manifest.to_bytes()})
     upstream.clone(bundle.root / "ComfyUI")
