@@ -4,6 +4,7 @@ import csv
 import io
 import re
 import zipfile
+import zlib
 from collections.abc import Collection, Iterator, Mapping
 
 from comfy_bundle.archive.content import Content, Member, read_bytes
@@ -20,6 +21,8 @@ from compile_kit.versions import canonical_name
 _SCHEMES = {"purelib": "", "platlib": "", "scripts": "../../Scripts/", "data": "../../", "headers": "../../include/{}/"}
 # The launcher fills in <launcher_dir> as it runs, so it survives a move.
 _INTERPRETER = r"<launcher_dir>\..\python.exe -I -X utf8"
+# torch 2.13 nests licences so deep that Explorer could not unpack them, so longer ones move up. Nothing imports them.
+_LONGEST_LICENCE = 125
 # Files that wheels ship by mistake and nothing imports, and copies of the VC++ runtime: the first one stays.
 _MAY_CLASH = re.compile(
     r"(tests?|docs?|examples?)/|(readme|licen[cs]e|changelog|notice)[^/]*$|\.\./\.\./(msvcp|vc|concrt)\w*140\w*\.dll",
@@ -56,6 +59,8 @@ def add_wheel(
 
 def _destination(name: str, package: LockedFile) -> str:
     top, _, rest = name.partition("/")
+    if len(name) > _LONGEST_LICENCE and top.endswith(".dist-info") and rest.startswith("licenses/"):
+        return f"{top}/licenses/{zlib.crc32(name.encode()):08x}/{'/'.join(name.split('/')[-2:])}"
     if not (top.endswith(".data") and rest):
         return name
     scheme, _, path = rest.partition("/")

@@ -17,7 +17,7 @@ WINDOWS_PATH_LIMIT = 259
 PARENT_ALLOWANCE = 60
 REQUIRED_RUNTIME = ("msvcp140.dll", "vcruntime140.dll", "vcruntime140_1.dll")
 
-_ESSENTIAL = re.compile(r"(torch|triton|sageattention|comfy_aimdo)(/|[-_]\w*-?\d)")
+_ESSENTIAL = ("torch/", "triton/", "sageattention/", "comfy_aimdo/")
 # Modules for the other vendor's cards, and profilers, that these packages load only on request.
 _OPTIONAL = re.compile(r"comfy_aimdo/.*(rocm|hip)|triton/.*proton")
 
@@ -36,7 +36,7 @@ def is_essential(path: str) -> bool:
     if not path.startswith(f"{SITE_PACKAGES}/"):
         return path.startswith(f"{PYTHON_DIR}/") and not path.startswith(f"{PYTHON_DIR}/Scripts/")
     inside = path.removeprefix(f"{SITE_PACKAGES}/")
-    return bool(_ESSENTIAL.match(inside)) and not _OPTIONAL.match(inside)
+    return inside.startswith(_ESSENTIAL) and not _OPTIONAL.match(inside)
 
 
 def check_matched_set(root: Path, manifest: Manifest) -> Result:

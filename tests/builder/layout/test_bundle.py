@@ -70,6 +70,15 @@ def test_paths_that_windows_cannot_hold(world, first, second, message):
     assert message in world.refused(2)
 
 
+def test_deeply_nested_licences_move_up(world):
+    deep = "one-1.0.dist-info/licenses/" + "third_party/" * 15
+    world.publish("one", "1.0", {f"{deep}{parent}/zlib/LICENSE": parent.encode() for parent in "ab"})
+    world.recipe('[packages]\none = "*"')
+    moved = {path: content for path, content in world.built().items() if path.endswith("/zlib/LICENSE")}
+    assert sorted(moved.values()) == [b"a", b"b"]
+    assert max(map(len, moved)) < 100
+
+
 def test_harmless_clashes_are_settled(world):
     world.publish("one", "1.0", {"ns/same.py": b"", "tests/__init__.py": b"one", "Mixed/a.py": b""})
     world.publish("two", "1.0", {"ns/same.py": b"", "tests/__init__.py": b"two", "mixed/b.py": b""})

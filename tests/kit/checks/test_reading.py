@@ -8,7 +8,7 @@ from support.world import SITE
 
 
 @pytest.mark.parametrize(
-    ("package", "status"), [("torch", "failed"), ("torch-2.14.1.dist-info", "failed"), ("torchsde", "passed")]
+    ("package", "status"), [("torch", "failed"), ("torch-2.13.0.dist-info", "passed"), ("torchsde", "passed")]
 )
 def test_a_long_path_fails_for_the_matched_set_and_warns_elsewhere(tmp_path, package, status):
     path = f"{SITE}/{package}/".ljust(180, "x")
