@@ -4,7 +4,6 @@ import argparse
 from pathlib import Path
 
 from benchmarks.builder import comparison, scaling, starting
-
 from comfy_bundle import files
 
 PARTS = {

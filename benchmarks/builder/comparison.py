@@ -4,7 +4,6 @@ import sys
 from pathlib import Path
 
 from benchmarks.builder.measuring import Cost, comfy_bundle, measure, median
-
 from comfy_bundle import files, resources
 from comfy_bundle.archive.folder import write_folder
 from comfy_bundle.archive.sevenzip import find_7zip
@@ -52,7 +51,8 @@ def _compare(name: str, folder: Path, runs: int) -> None:
     install: list[str | Path] = [
         *(resources.uv_program(), "pip", "install", "--offline", "--no-deps", "--no-config", "--no-python-downloads"),
         *("--python", sys.executable, "--python-platform", "windows", "--python-version", minor(lock.python)),
-        *("--cache-dir", folder / "uv-cache", "--target", tree / SITE_PACKAGES, *wheels),
+        *("--cache-dir", str(folder / "uv-cache"), "--target", str(tree / SITE_PACKAGES)),
+        *wheels,
     ]
     measure(install)
 

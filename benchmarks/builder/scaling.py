@@ -5,7 +5,6 @@ import zipfile
 from pathlib import Path
 
 from benchmarks.builder.measuring import Cost, comfy_bundle, measure, median
-
 from comfy_bundle import files
 from comfy_bundle.cache import Cache
 

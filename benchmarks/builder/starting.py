@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.builder.measuring import comfy_bundle, measure
-
 from comfy_bundle.layout.kit import STARTUP_HOOK
 from comfy_bundle.progress import Progress
 from comfy_bundle.sources.fetching import Sources
@@ -16,7 +15,7 @@ from comfy_bundle.verify.host import windows_host
 from comfy_bundle.verify.verifying import unpacked, verify_folder
 from compile_kit.manifest import PYTHON_DIR
 
-# Run inside the bundle, taking turns, so that both sides see the same machine.
+# Run inside the bundle, taking turns, so that both sides see the same machine. Its own start writes the bytecode.
 _TIME_HOOK = """
 import os, statistics, subprocess, sys, time
 hook = sys.argv[1]
@@ -44,9 +43,8 @@ def _bundle(folder: Path, *arguments: str) -> Iterator[Path]:
 
 def hook(folder: Path, runs: int) -> None:
     with _bundle(folder, "toolchain") as root, windows_host(Sources()) as host:
-        print(
-            host.run(root / PYTHON_DIR / "python.exe", ["-c", _TIME_HOOK, STARTUP_HOOK], cwd=root, timeout=600).output
-        )
+        arguments = ["-I", "-c", _TIME_HOOK, STARTUP_HOOK]
+        print(host.run(root / PYTHON_DIR / "python.exe", arguments, cwd=root, timeout=600).output, end="")
 
 
 def first_start(folder: Path, runs: int) -> None:

@@ -4,8 +4,11 @@ import os
 import site
 import sys
 
-from compile_kit import caches, guard, shims
-from compile_kit.shims.import_hooks import after_import
+from compile_kit import caches, guard
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
 
 HOST_COMPILER_VARIABLE = "COMFY_BUNDLE_HOST_COMPILER"
 
@@ -20,6 +23,7 @@ HOST_COMPILER_SETTINGS = (
     *("PTXAS_OPTIONS", "DISABLE_PTXAS_OPT", "TRITON_MOCK_PTX_VERSION", "TRITON_OVERRIDE_ARCH"),
 )
 _CACHE_SETTINGS = ("TRITON_HOME", "TRITON_CACHE_MANAGER", "TRITON_REMOTE_CACHE_BACKEND", "TRITON_OVERRIDE_DIR")
+HOOKED_LIBRARIES = ("torch", "triton", "sageattention", "comfy", "comfy_api", "comfyui_workflow_templates")
 _SITE_PACKAGES = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 
@@ -33,10 +37,7 @@ def isolate() -> None:
     # to 32 bits on Windows. Triton's own launcher does neither.
     os.environ.setdefault("TORCHINDUCTOR_USE_STATIC_CUDA_LAUNCHER", "0")
     guard.apply(sys.prefix)
-    after_import("triton.knobs", _read_variables_as_unicode)
-    after_import("triton", _restore_compiler_manifests)
-    after_import("comfyui_workflow_templates", _allow_missing_template_media)
-    shims.install()
+    sys.meta_path.insert(0, _HooksOnFirstUse())
 
 
 def _drop_user_site() -> None:
@@ -50,19 +51,19 @@ def _drop_user_site() -> None:
     site.ENABLE_USER_SITE = False
 
 
-def _read_variables_as_unicode(knobs: object) -> None:
-    """Triton's C getenv decodes ANSI bytes as UTF-8, so an 'é' in the cache folder would break every compile."""
-    if hasattr(knobs, "getenv"):
-        knobs.getenv = os.getenv
+class _HooksOnFirstUse:
+    """Installs the import hooks when a library that they wrap is first asked for, which pip and scripts never do."""
 
+    def __init__(self) -> None:
+        self._is_spent = False
 
-def _restore_compiler_manifests(_triton: object) -> None:
-    from compile_kit.compiler_manifests import restore
+    def find_spec(self, name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
+        if self._is_spent or name not in HOOKED_LIBRARIES:
+            return None
+        self._is_spent = True
+        from compile_kit import library_hooks
 
-    restore(_SITE_PACKAGES)
-
-
-def _allow_missing_template_media(templates: object) -> None:
-    from compile_kit.template_media import allow_missing
-
-    allow_missing(templates)
+        library_hooks.install(_SITE_PACKAGES)
+        # The import under way has already passed the place of the finder that was just added.
+        finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
+        return next(filter(None, (finder.find_spec(name, None) for finder in finders)), None)

@@ -18,6 +18,8 @@ NODE_FILE = "comfy_extras/nodes_torch_compile.py"
 
 
 def run(root: Path, manifest: Manifest) -> Iterator[Result]:
+    # Asking for torch is what makes start-up install the hooks.
+    importlib.util.find_spec("torch")
     if not status.states:
         yield failed(CHECK, "Python started without installing the shims' import hooks.", "bundle-damaged")
         return

@@ -1,7 +1,6 @@
 """Wrappers that keep torch.compile working in ComfyUI, installed by import hooks. docs/shims.md is the manual.
 
-This module runs at every start of the bundle's Python, so it imports next to nothing. A shim's own module is
-loaded only when something that it wraps is imported.
+A shim's own module is loaded only when something that it wraps is imported.
 """
 
 from __future__ import annotations

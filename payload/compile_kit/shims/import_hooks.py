@@ -1,4 +1,4 @@
-"""Calls a function right after a module has been imported. Loaded at start-up, so it imports only `sys`."""
+"""Calls a function right after a module has been imported."""
 
 from __future__ import annotations
 
