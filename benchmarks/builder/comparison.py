@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from benchmarks.builder.measuring import Cost, comfy_bundle, measure, median
+from benchmarks.builder.measuring import Cost, comfy_bundle, measure, median, read_into_memory
 from comfy_bundle import files, resources
 from comfy_bundle.archive.folder import write_folder
 from comfy_bundle.archive.sevenzip import find_7zip
@@ -61,7 +61,9 @@ def _compare(name: str, folder: Path, runs: int) -> None:
     for _ in range(runs):
         for leftover in (folder / "ours", folder / "usual.zip", tree / SITE_PACKAGES):
             files.remove(leftover)
+        read_into_memory(wheels)
         ours.append(measure([*build, "--offline"]))
+        read_into_memory(path for path in (folder / "uv-cache").rglob("*") if path.is_file())
         usual.append(measure(install) + measure([find_7zip(), "a", "-tzip", "-mx=1", "usual.zip", tree.name], folder))
     our_size, usual_size = next((folder / "ours").glob("*.zip")).stat().st_size, (folder / "usual.zip").stat().st_size
     print(f"{recipe.name}: {files.describe_size(sum(wheel.stat().st_size for wheel in wheels))} of wheels")

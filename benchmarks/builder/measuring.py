@@ -5,7 +5,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,6 +45,14 @@ def measure(command: Sequence[str | Path], cwd: Path | None = None) -> Cost:
         raise SystemExit(f"{command[0]} failed:\n{done.stderr}")
     cpu, peak = map(float, done.stdout.split())
     return Cost(wall, cpu, peak)
+
+
+def read_into_memory(paths: Iterable[Path]) -> None:
+    """A virtual machine may drop files from its page cache while the other side runs."""
+    for path in paths:
+        with path.open("rb") as file:
+            while file.read(1 << 20):
+                pass
 
 
 def median(costs: Sequence[Cost]) -> Cost:

@@ -54,13 +54,17 @@ def crc_of(content: Content) -> int:
     return zlib.crc32(content) if isinstance(content, bytes) else content.crc
 
 
-def packed_chunks(member: Member, archive: BinaryIO) -> Iterator[bytes]:
+def seek_stream(member: Member, archive: BinaryIO) -> None:
     archive.seek(member.offset)
     if member.has_header:
         header = archive.read(LOCAL_HEADER.size)
         if len(header) < LOCAL_HEADER.size or not header.startswith(LOCAL_MAGIC):
             raise zipfile.BadZipFile("a member's header is missing")
         archive.seek(sum(LOCAL_HEADER.unpack(header)[-2:]), 1)
+
+
+def packed_chunks(member: Member, archive: BinaryIO) -> Iterator[bytes]:
+    seek_stream(member, archive)
     left = member.packed_size
     while left:
         chunk = archive.read(min(left, CHUNK))

@@ -1,14 +1,14 @@
 """Keeps the few archives in use open, since entries in path order come mostly from one wheel at a time."""
 
+from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO
 
 _MOST_OPEN = 16
 
 
 class OpenArchives:
     def __init__(self) -> None:
-        self._open: dict[Path, BinaryIO] = {}
+        self._open: dict[Path, BufferedReader] = {}
 
     def __enter__(self) -> "OpenArchives":
         return self
@@ -17,7 +17,7 @@ class OpenArchives:
         for handle in self._open.values():
             handle.close()
 
-    def get(self, path: Path) -> BinaryIO:
+    def get(self, path: Path) -> BufferedReader:
         if (handle := self._open.get(path)) is None:
             if len(self._open) >= _MOST_OPEN:
                 self._open.pop(next(iter(self._open))).close()

@@ -1,14 +1,17 @@
 """Writes a zip from members' compressed streams. The headers are ours because no library copies streams raw."""
 
 import hashlib
+import io
 import struct
+from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-from comfy_bundle.archive.content import LOCAL_HEADER, LOCAL_MAGIC, Member, packed_chunks
+from comfy_bundle.archive.content import LOCAL_HEADER, LOCAL_MAGIC, Member, seek_stream
 from comfy_bundle.archive.handles import OpenArchives
+from comfy_bundle.errors import InputError
 
 _CENTRAL_HEADER = struct.Struct("<4s6H3I5H2I")
 _END = struct.Struct("<4s4H2IH")
@@ -25,7 +28,7 @@ _UTF8 = 0x800
 # 2020-01-01 12:00 for every member, so that equal contents give equal archives.
 _DATE, _TIME = (2020 - 1980) << 9 | 1 << 5 | 1, 12 << 11
 _FILE_MODE, _FOLDER_MODE = 0o100755 << 16, 0o040755 << 16 | 0x10
-_BLOCK = 4 << 20
+_BLOCK, _BLOCKS_IN_FLIGHT = 2 << 20, 4
 
 END_SIZE = _END.size + _END64.size + _LOCATOR64.size
 
@@ -36,36 +39,45 @@ def entry_size(name: str, member: Member) -> int:
 
 
 class _HashingSink:
-    """Writes and hashes one block on another thread while the next one is gathered."""
+    """Fills one block while other threads write and hash those before it.
 
-    def __init__(self, out: BinaryIO, pool: ThreadPoolExecutor, report: Callable[[int], None]) -> None:
+    The blocks are reused: fresh memory for every read would cost more in page faults than the copy itself.
+    """
+
+    def __init__(self, out: BinaryIO, writer: Executor, hasher: Executor, report: Callable[[int], None]) -> None:
         self.position = 0
-        self._out, self._pool, self._report = out, pool, report
+        self._out, self._writer, self._hasher, self._report = out, writer, hasher, report
         self._digest = hashlib.sha256()
-        self._pieces: list[bytes] = []
-        self._flushed = 0
-        self._pending: list[Future[object]] = []
+        self._block, self._filled = memoryview(bytearray(_BLOCK)), 0
+        self._busy: deque[tuple[memoryview, Sequence[Future[Any]]]]
+        self._busy = deque((memoryview(bytearray(_BLOCK)), ()) for _ in range(_BLOCKS_IN_FLIGHT))
 
     def write(self, piece: bytes) -> None:
-        self._pieces.append(piece)
-        self.position += len(piece)
-        if self.position - self._flushed >= _BLOCK:
-            self._flush()
+        self.copy(io.BytesIO(piece), len(piece))
+
+    def copy(self, source: io.BufferedIOBase, size: int) -> None:
+        self.position += size
+        while size:
+            count = source.readinto(self._block[self._filled : self._filled + size])
+            if not count:
+                raise InputError("A file got shorter while it was being packed.", "Build again.")
+            size, self._filled = size - count, self._filled + count
+            if self._filled == _BLOCK:
+                self._flush()
 
     def finish(self) -> str:
-        self._flush()
-        self._wait()
+        for _ in range(_BLOCKS_IN_FLIGHT + 1):
+            self._flush()
         return self._digest.hexdigest()
 
     def _flush(self) -> None:
-        block, self._pieces, self._flushed = b"".join(self._pieces), [], self.position
-        self._wait()
-        self._pending = [self._pool.submit(self._out.write, block), self._pool.submit(self._digest.update, block)]
+        full = self._block[: self._filled]
+        jobs = (self._writer.submit(self._out.write, full), self._hasher.submit(self._digest.update, full))
+        self._busy.append((self._block, jobs))
+        (self._block, earlier), self._filled = self._busy.popleft(), 0
+        for job in earlier:
+            job.result()
         self._report(self.position)
-
-    def _wait(self) -> None:
-        for future in self._pending:
-            future.result()
 
 
 def write_zip(
@@ -73,14 +85,19 @@ def write_zip(
 ) -> str:
     """Returns the archive's SHA-256. A name that ends in '/' is a folder."""
     directory = []
-    with target.open("wb") as out, ThreadPoolExecutor(2) as pool, OpenArchives() as archives:
-        sink = _HashingSink(out, pool, report)
+    with (
+        target.open("wb") as out,
+        ThreadPoolExecutor(1) as writer,
+        ThreadPoolExecutor(1) as hasher,
+        OpenArchives() as archives,
+    ):
+        sink = _HashingSink(out, writer, hasher, report)
         for name, member in entries:
             local, central = _headers(name.encode(), member, sink.position)
             directory.append(central)
             sink.write(local)
-            for chunk in packed_chunks(member, archives.get(member.archive)):
-                sink.write(chunk)
+            seek_stream(member, source := archives.get(member.archive))
+            sink.copy(source, member.packed_size)
         start = sink.position
         for central in directory:
             sink.write(central)
