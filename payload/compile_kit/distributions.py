@@ -76,14 +76,18 @@ def _has_digest(path: Path, recorded: str) -> bool:
     return expected.rstrip("=") in (base64.urlsafe_b64encode(digest).rstrip(b"=").decode(), digest.hex())
 
 
-def drop_requirements(dist_info: Path, names: Collection[str]) -> None:
-    """Make the package stop asking for `names`, so that neither `pip check` nor a later install misses them."""
-    metadata = (dist_info / "METADATA").read_bytes()
-    kept = re.sub(
+def without_requirements(metadata: bytes, names: Collection[str]) -> bytes:
+    """METADATA that no longer asks for `names`, so that neither `pip check` nor a later install misses them."""
+    return re.sub(
         rb"(?m)^Requires-Dist: *([\w.-]+).*\n",
         lambda line: b"" if canonical_name(line[1].decode()) in names else line[0],
         metadata,
     )
+
+
+def drop_requirements(dist_info: Path, names: Collection[str]) -> None:
+    metadata = (dist_info / "METADATA").read_bytes()
+    kept = without_requirements(metadata, names)
     if kept == metadata:
         return
     own_row = [f"{dist_info.name}/METADATA", record_digest(kept), str(len(kept))]

@@ -13,9 +13,9 @@ from comfy_bundle.layout.model import Layout
 from comfy_bundle.lock.metadata import dist_info_of
 from comfy_bundle.lock.model import LockedFile
 from compile_kit.compiler_manifests import COMPILERS, MANIFEST
+from compile_kit.distributions import without_requirements
 from compile_kit.guard_files import record_digest
 from compile_kit.manifest import PYTHON_DIR, SITE_PACKAGES
-from compile_kit.versions import canonical_name
 
 # Relative to site-packages, as RECORD writes them.
 _SCHEMES = {"purelib": "", "platlib": "", "scripts": "../../Scripts/", "data": "../../", "headers": "../../include/{}/"}
@@ -77,19 +77,10 @@ def _written_files(
         yield from _launchers(package, read_bytes(entry_points).decode(errors="replace"))
     if excluded:
         metadata = read_bytes(members[f"{dist_info}/METADATA"])
-        if (trimmed := _without_requirements(metadata, excluded)) != metadata:
+        if (trimmed := without_requirements(metadata, excluded)) != metadata:
             yield f"{dist_info}/METADATA", trimmed
     # Owned by Triton's RECORD, so that uninstalling it leaves no folder that would still import.
     yield from ((f"{compiler}.manifest", MANIFEST) for compiler in COMPILERS if compiler in members)
-
-
-def _without_requirements(metadata: bytes, excluded: Collection[str]) -> bytes:
-    """Otherwise `pip check` would complain, and the next `pip install` would bring the excluded packages back."""
-
-    def keep(line: re.Match[bytes]) -> bytes:
-        return b"" if canonical_name(line[1].decode()) in excluded else line[0]
-
-    return re.sub(rb"(?m)^Requires-Dist: *([\w.-]+).*\n", keep, metadata)
 
 
 def _launchers(package: LockedFile, entry_points: str) -> Iterator[tuple[str, bytes]]:

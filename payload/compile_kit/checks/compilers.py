@@ -12,7 +12,9 @@ from compile_kit.compatibility import fp8_compiles_on, is_amd
 from compile_kit.manifest import Manifest
 from compile_kit.versions import is_rocm
 
+# The limited API, as in the sources of older Tritons, whose TinyCC cannot read all of Python 3.13's headers.
 _MODULE = """
+#define Py_LIMITED_API 0x03090000
 #include <Python.h>
 static PyObject *twice(PyObject *self, PyObject *number) { return PyLong_FromLong(2 * PyLong_AsLong(number)); }
 static PyMethodDef methods[] = {{"twice", twice, METH_O, NULL}, {NULL, NULL, 0, NULL}};

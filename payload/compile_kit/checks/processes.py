@@ -108,5 +108,5 @@ def _job_holding(process: "subprocess.Popen[bytes]") -> ctypes.c_void_p | None:
     limits = ctypes.create_string_buffer(_EXTENDED_LIMITS_SIZE)
     ctypes.c_uint32.from_buffer(limits, _FLAGS_OFFSET).value = _KILL_ON_JOB_CLOSE | _DIE_ON_UNHANDLED_EXCEPTION
     kernel32.SetInformationJobObject(job, _EXTENDED_LIMITS, limits, _EXTENDED_LIMITS_SIZE)
-    kernel32.AssignProcessToJobObject(job, ctypes.c_void_p(int(process._handle)))
+    kernel32.AssignProcessToJobObject(job, ctypes.c_void_p(int(vars(process)["_handle"])))
     return job
