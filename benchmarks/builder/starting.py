@@ -24,7 +24,7 @@ def start():
     subprocess.run([sys.executable, "-c", "pass"], check=True)
     return time.perf_counter() - began
 hooked, bare = [], []
-for _ in range(40):
+for _ in range(100):
     hooked.append(start())
     os.rename(hook, hook + ".off")
     bare.append(start())

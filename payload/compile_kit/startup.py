@@ -1,16 +1,24 @@
-"""Shields the bundle's Python from the host. A .pth runs this at every start, so it imports almost nothing."""
+"""Shields the bundle's Python from the host's compilers, caches and packages.
+
+A .pth runs this at every start, where each further module costs milliseconds, so it imports almost nothing.
+"""
 
 import os
 import site
 import sys
+from binascii import crc32
 
-from compile_kit import caches, guard
+from compile_kit import guard
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
 
 HOST_COMPILER_VARIABLE = "COMFY_BUNDLE_HOST_COMPILER"
+CACHE_VARIABLE = "COMFY_BUNDLE_COMPILE_CACHE"
+# Inductor puts up to 125 characters below its folder, and Windows allows 259.
+LONGEST_INDUCTOR_FOLDER = 130
+_KEYED_BY = ("torch-", "triton_windows-", "triton-")
 
 # What makes Triton and Inductor prefer the host's compiler, SDK and CUDA toolkit to the bundled ones.
 HOST_COMPILER_SETTINGS = (
@@ -32,7 +40,7 @@ def isolate() -> None:
     keeps_host_compiler = os.environ.get(HOST_COMPILER_VARIABLE, "").strip() not in ("", "0")
     for name in _CACHE_SETTINGS if keeps_host_compiler else (*_CACHE_SETTINGS, *HOST_COMPILER_SETTINGS):
         os.environ.pop(name, None)
-    caches.point_at_private_caches(os.path.dirname(os.path.abspath(sys.prefix)), _SITE_PACKAGES)
+    _point_at_private_caches(os.path.dirname(os.path.abspath(sys.prefix)))
     # That launcher has the driver open cache files by ANSI path, and before torch 2.10 it cuts stream handles
     # to 32 bits on Windows. Triton's own launcher does neither.
     os.environ.setdefault("TORCHINDUCTOR_USE_STATIC_CUDA_LAUNCHER", "0")
@@ -49,6 +57,54 @@ def _drop_user_site() -> None:
         start, ours = paths.index(user_site), os.path.normcase(_SITE_PACKAGES)
         del sys.path[start : paths.index(ours, start) if ours in paths[start:] else None]
     site.ENABLE_USER_SITE = False
+
+
+def _point_at_private_caches(root: str) -> None:
+    key = _cache_key()
+    folders = [os.path.join(os.path.abspath(base), key) for base in _cache_homes(root)]
+    short = (folder for folder in folders if len(os.path.join(folder, "inductor")) <= LONGEST_INDUCTOR_FOLDER)
+    folder = next(filter(_is_writable, short), None) or next(filter(_is_writable, folders), folders[-1])
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.path.join(folder, "inductor")
+    # A kernel's name can take 150 characters, which passes the limit from any folder.
+    os.environ["TRITON_CACHE_DIR"] = _without_length_limit(os.path.join(folder, "triton"))
+
+
+def _cache_key() -> str:
+    """Changes with the Python, torch and Triton that are installed now, whatever the manifest says."""
+    names = (name.lower() for name in os.listdir(_SITE_PACKAGES))
+    installed = sorted(name for name in names if name.startswith(_KEYED_BY) and name.endswith(".dist-info"))
+    return f"py{sys.version_info[0]}{sys.version_info[1]}-{_short_hash(repr([sys.version, installed]))}"
+
+
+def _without_length_limit(path: str) -> str:
+    if os.name != "nt" or path.startswith("\\\\?\\"):
+        return path
+    return "\\\\?\\UNC" + path[1:] if path.startswith("\\\\") else "\\\\?\\" + path
+
+
+def _cache_homes(root: str) -> list[str]:
+    chosen = os.environ.get(CACHE_VARIABLE, "").strip().strip('"')
+    homes = filter(None, map(os.environ.get, ("LOCALAPPDATA", "TEMP")))
+    outside = [os.path.join(home, "comfy-bundle", _short_hash(os.path.normcase(root))) for home in homes]
+    return [*filter(None, [chosen]), os.path.join(root, "cache"), *outside]
+
+
+def _short_hash(text: str) -> str:
+    return f"{crc32(text.encode(errors='backslashreplace')):08x}"
+
+
+def _is_writable(folder: str) -> bool:
+    """Only an attempt tells on Windows, where os.access ignores access lists."""
+    probe = os.path.join(folder, "writable")
+    try:
+        try:
+            os.close(os.open(probe, os.O_WRONLY))
+        except FileNotFoundError:
+            os.makedirs(folder, exist_ok=True)
+            os.close(os.open(probe, os.O_WRONLY | os.O_CREAT))
+    except OSError:
+        return False
+    return True
 
 
 class _HooksOnFirstUse:

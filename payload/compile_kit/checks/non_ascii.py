@@ -8,10 +8,10 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from compile_kit.caches import CACHE_VARIABLE
 from compile_kit.checks.processes import wine_version
 from compile_kit.checks.result import Result, failed, passed, skipped
 from compile_kit.manifest import PYTHON_DIR, Manifest
+from compile_kit.startup import CACHE_VARIABLE
 from compile_kit.versions import is_rocm
 
 # No single ANSI code page has all of these.

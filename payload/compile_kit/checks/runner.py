@@ -10,12 +10,12 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from compile_kit.caches import CACHE_VARIABLE
 from compile_kit.checks import events
 from compile_kit.checks.groups import RUNNING_GROUPS, TIME_LIMIT_VARIABLE, time_limit
 from compile_kit.checks.processes import ProcessTree
 from compile_kit.checks.result import Result, failed, skipped
 from compile_kit.manifest import Manifest
+from compile_kit.startup import CACHE_VARIABLE
 
 _SIDE_BY_SIDE = min(3, os.cpu_count() or 1)
 
