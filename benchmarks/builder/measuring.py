@@ -33,7 +33,7 @@ class Cost:
 
 def measure(command: Sequence[str | Path], cwd: Path | None = None) -> Cost:
     # Otherwise one run pays for writing out what the one before left in memory.
-    os.sync()
+    subprocess.run(["sync"], check=True)
     # Warm caches include the builder's own bytecode.
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     start = time.perf_counter()

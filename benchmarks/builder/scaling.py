@@ -1,4 +1,4 @@
-"""Ten times the files, and ten times the bytes in one member. The toolchain's own cost is taken off both sides."""
+"""Ten times the files, and ten times the bytes in one member, on top of the toolchain."""
 
 import random
 import zipfile
