@@ -6,7 +6,8 @@ import io
 import signal
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from comfy_bundle.cli import build, doctor, recipes, retrofit, verify
 from comfy_bundle.errors import BundleError, InputError
@@ -34,12 +35,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         # A path that the console's code page lacks must not end a build.
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace", line_buffering=True)
-    if threading.current_thread() is threading.main_thread():
-        # A cancelled job cleans up as Ctrl-C does.
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
     args = make_parser().parse_args(argv)
     try:
-        return int(args.run(args))
+        with _stopping_once():
+            return int(args.run(args))
     except BundleError as error:
         return _report(error)
     except BrokenPipeError:
@@ -50,6 +49,27 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("\nInterrupted. Downloads are kept, and resume with the same command.", file=sys.stderr)
         return INTERRUPTED
+
+
+@contextmanager
+def _stopping_once() -> Iterator[None]:
+    """A cancelled job stops as Ctrl-C does, and a second Ctrl-C does not cut the clean-up short."""
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    signals = (signal.SIGINT, signal.SIGTERM) if is_main_thread else ()
+    is_stopping = False
+
+    def stop(number: int, frame: object) -> None:
+        nonlocal is_stopping
+        if not is_stopping:
+            is_stopping = True
+            raise KeyboardInterrupt
+
+    earlier = {number: signal.signal(number, stop) for number in signals}
+    try:
+        yield
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, signal.SIG_IGN if is_stopping else handler)
 
 
 def _report(error: BundleError) -> int:

@@ -154,8 +154,7 @@ def test_two_builds_at_once(world):
 
 
 STOP_IN = """
-import importlib, os, signal, time
-signal.signal(signal.SIGINT, signal.default_int_handler)
+import importlib, os, time
 module = importlib.import_module("comfy_bundle.{module}")
 original = module.{function}
 def stop(*arguments, **options):

@@ -36,9 +36,8 @@ def started_with(marker):
 @pytest.mark.real
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_verification_leaves_no_wine_process(toolchain, tmp_path, stop):
-    code = "import signal, sys; signal.signal(2, signal.default_int_handler); import comfy_bundle.__main__"
     process = subprocess.Popen(
-        [sys.executable, "-c", code, "verify", toolchain.root, "--only", "compilers"],
+        [sys.executable, "-m", "comfy_bundle", "verify", toolchain.root, "--only", "compilers"],
         env=os.environ | {"TEST_MARKER": str(tmp_path)},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
