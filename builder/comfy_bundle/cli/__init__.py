@@ -69,7 +69,7 @@ def _stopping_once() -> Iterator[None]:
         yield
     finally:
         for number, handler in earlier.items():
-            signal.signal(number, signal.SIG_IGN if is_stopping else handler)
+            signal.signal(number, stop if is_stopping else handler)
 
 
 def _report(error: BundleError) -> int:
