@@ -2,10 +2,12 @@
 
 import json
 import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 MANIFEST_FORMAT = 1
+FILES_FORMAT = 1
 
 # Paths below the bundle's root folder.
 ROOT_NAME = "ComfyUI_windows_portable"
@@ -61,6 +63,11 @@ class Manifest:
 
     def to_bytes(self) -> bytes:
         return (json.dumps({"format": MANIFEST_FORMAT, **asdict(self)}, indent=1) + "\n").encode()
+
+
+def file_list_bytes(files: Mapping[str, Sequence[int]]) -> bytes:
+    """The contents of FILES_PATH, from each path's size and CRC-32."""
+    return json.dumps({"format": FILES_FORMAT, "files": files}, separators=(",", ":")).encode()
 
 
 def running_root() -> Path:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from compile_kit.journal import folders_above
-from compile_kit.manifest import FILES_PATH, MANIFEST_PATH, PYTHON_DIR, Manifest
+from compile_kit.manifest import FILES_PATH, MANIFEST_PATH, PYTHON_DIR, Manifest, file_list_bytes
 
 # Python itself, the VC++ runtime and the kit. They came from no wheel, so pip neither changes nor restores them.
 _OWN_FILES = re.compile(
@@ -29,11 +29,11 @@ def stage_records(root: Path, staging: Path, manifest: Manifest, removed: Iterab
         files[path.relative_to(staging).as_posix()] = [path.stat().st_size, _crc32(path)]
     if not is_listed:
         del files[MANIFEST_PATH]
-    stage_file(staging, FILES_PATH, json.dumps({"format": 1, "files": dict(sorted(files.items()))}).encode())
+    stage_file(staging, FILES_PATH, file_list_bytes(dict(sorted(files.items()))))
 
 
 def recorded_files(root: Path) -> dict[str, list[int]]:
-    """[size, CRC-32] by path; empty where the list is lost, which `verify` reports."""
+    """[size, CRC-32] by path; empty where the list is lost."""
     try:
         return dict(json.loads((root / FILES_PATH).read_bytes())["files"])
     except (OSError, ValueError, KeyError, TypeError):

@@ -1,6 +1,5 @@
 """What a bundle says about itself: its manifest, its file list and its notices."""
 
-import json
 import re
 from collections.abc import Mapping
 from urllib.parse import quote
@@ -12,10 +11,9 @@ from comfy_bundle.lock.model import Lock, LockedFile
 from comfy_bundle.recipe.model import Recipe
 from comfy_bundle.sources.addresses import PUBLIC_ADDRESSES, redact
 from compile_kit import __version__
-from compile_kit.manifest import FILES_PATH, Checkout, Manifest, Package
+from compile_kit.manifest import FILES_PATH, Checkout, Manifest, Package, file_list_bytes
 
 NOTICES_PATH = "THIRD_PARTY_NOTICES.txt"
-FILES_FORMAT = 1
 
 
 def manifest_package(file: LockedFile, url: str | None = None) -> Package:
@@ -58,5 +56,4 @@ def add_notices(layout: Layout, lock: Lock, licences: Mapping[str, str]) -> None
 def add_file_list(layout: Layout) -> None:
     """Last of all, since it lists everything else."""
     listed = {entry.path: (size_of(entry.content), crc_of(entry.content)) for entry in layout}
-    text = json.dumps({"format": FILES_FORMAT, "files": listed}, separators=(",", ":"))
-    layout.add(FILES_PATH, text.encode(), "manifest")
+    layout.add(FILES_PATH, file_list_bytes(listed), "manifest")
