@@ -35,7 +35,7 @@ def make_lock(recipe: Recipe, sources: Sources, previous: Lock | None = None, *,
         runtime = previous.runtime
     else:
         runtime = lock_runtime(recipe.python, sources)
-    lock = Lock(asked, runtime, (), (), checkouts, _lock_files(recipe, sources, previous))
+    lock = Lock(asked, runtime, (), (), checkouts, _lock_files(recipe, asked, sources, previous))
     if previous and not resolve_anew and _demands(lock) == _demands(previous):
         return replace(lock, packages=previous.packages, excluded=previous.excluded)
     sources.require_online(sources.addresses.location("pypi"), f"a lock for {recipe.name}")
@@ -64,9 +64,11 @@ def lock_runtime(python: PythonRequest, sources: Sources) -> tuple[LockedFile, .
     return (file if sha256 else with_hash(sources, file), *solve_conda(sources, vc_runtime))
 
 
-def _lock_files(recipe: Recipe, sources: Sources, previous: Lock | None) -> tuple[LockedFile, ...]:
+def _lock_files(
+    recipe: Recipe, asked: Sequence[str], sources: Sources, previous: Lock | None
+) -> tuple[LockedFile, ...]:
     locked = []
-    kept = set(statements(recipe)) & set(previous.recipe) if previous else set()
+    kept = set(asked) & set(previous.recipe) if previous else set()
     for request in recipe.files:
         if request.url:
             from comfy_bundle.lock.pinning import addressed_file, with_hash
