@@ -64,10 +64,13 @@ def sage_fits(sage: str, torch: str) -> bool:
     return release(torch) >= wanted if built_for[2] else release(torch)[:2] == wanted[:2]
 
 
+def sage_wheels() -> list[SageWheel]:
+    return [SageWheel(**row) for row in table()["sage"]["wheels"]]
+
+
 def sage_for(torch: str) -> SageWheel | None:
     """The best Sage 2 wheel for this torch, or None when only Sage 1 fits."""
-    wheels = (SageWheel(**row) for row in table()["sage"]["wheels"])
-    return next((wheel for wheel in wheels if sage_fits(wheel.version, torch)), None)
+    return next((wheel for wheel in sage_wheels() if sage_fits(wheel.version, torch)), None)
 
 
 def sage_runs_on(gpu: str, sage: str, triton: str) -> bool:

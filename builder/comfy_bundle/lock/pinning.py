@@ -17,7 +17,7 @@ from comfy_bundle.lock.target import abi_tag, best_wheel
 from comfy_bundle.recipe.model import PackageRequest
 from comfy_bundle.sources.addresses import GITHUB
 from comfy_bundle.sources.fetching import Sources
-from compile_kit.compatibility import table
+from compile_kit.compatibility import sage_wheels
 
 
 def addressed_file(name: str, version: str, url: str, sha256: str | None) -> LockedFile:
@@ -43,7 +43,7 @@ def pin_wheel(
     if request.sha256 and not sources.cache.path_of(request.sha256).exists():
         if request.index == "pytorch":
             return file, None
-        if any(wheel["sha256"] == request.sha256 for wheel in table()["sage"]["wheels"]):
+        if any(wheel.sha256 == request.sha256 for wheel in sage_wheels()):
             return file, StandIn(request.name, file.version, [])
     hashed = with_hash(sources, file)
     requirements = wheel_requirements(open_package(sources.cache, hashed.sha256, file.file), file.file)

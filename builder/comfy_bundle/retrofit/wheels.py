@@ -15,7 +15,7 @@ from comfy_bundle.lock.pinning import addressed_file, with_hash
 from comfy_bundle.lock.target import applies, best_wheel
 from comfy_bundle.retrofit.plan import Wanted
 from comfy_bundle.sources.fetching import Sources
-from compile_kit.compatibility import MATCHED_SET, SageWheel, table
+from compile_kit.compatibility import MATCHED_SET, sage_wheels
 from compile_kit.versions import cuda_of, cuda_tag, release
 
 
@@ -62,8 +62,7 @@ def _find(wheel: Wanted, python: str, sources: Sources) -> LockedFile:
 
 
 def _sage_wheel(version: str) -> LockedFile | None:
-    known = (SageWheel(**row) for row in table()["sage"]["wheels"])
-    wheel = next((wheel for wheel in known if wheel.version == version), None)
+    wheel = next((wheel for wheel in sage_wheels() if wheel.version == version), None)
     return addressed_file("sageattention", version, wheel.url, wheel.sha256) if wheel else None
 
 
