@@ -64,6 +64,25 @@ def test_one_graph_stays_right_through_eviction_and_lora(shimmed, caller):
     assert all(error < ROUNDING for error in facts["errors"].values()), facts["errors"]
 
 
+def test_only_weights_that_may_have_changed_are_cast_again(shimmed):
+    facts = shimmed.of("later_steps_of_one_run")
+    assert all(error < ROUNDING for error in facts["errors"].values()), facts["errors"]
+    assert (facts["graphs"], facts["pins"]) == (1, 0)
+    assert facts["casts"] == {
+        "resident": 0,
+        "evicted and mapped anew": 16,
+        "evicted and mapped anew, next step": 0,
+        "partly evicted": 16,
+        "partly evicted, next step": 11,
+        "all evicted": 16,
+        "all evicted, next step": 16,
+        "back": 16,
+        "back, next step": 0,
+        "marked for upload": 1,
+        "weight function added": 1,
+    }
+
+
 def test_the_stock_node_hoists_only_layers_that_it_knows(shimmed):
     assert "before each block" in shimmed.of("stock_node")["log"][0]
     assert "layer by layer" in shimmed.of("stock_node_on_foreign_layers")["log"][0]

@@ -11,6 +11,7 @@ import comfy.model_management
 import comfy.ops
 import torch
 
+from compile_kit.shims.aimdo_recompiles import residency
 from compile_kit.shims.aimdo_recompiles.redirects import CAST_HINTS, linear_class_of
 from compile_kit.shims.aimdo_recompiles.slots import Slot, plans, slot_of
 from compile_kit.shims.status import UnknownShape
@@ -93,20 +94,25 @@ def _is_known(layer: Any, slot: Slot) -> bool:
 
 @contextmanager
 def weights_in_slots(layers: Layers, device: Any) -> Iterator[None]:
-    modules = [layer for layer, _ in layers]
     # Some models prefetch their own blocks. The opaque operators pick up what those have staged.
-    if not modules or _thread.holds_weights or any("_prefetch" in vars(layer) for layer in modules):
+    if not layers or _thread.holds_weights or any("_prefetch" in vars(layer) for layer, _ in layers):
         yield
         return
     management = comfy.model_management
+    pinned: list[Any] = []
+    to_cast: list[Any] = []
     stream = None
     try:
-        non_blocking = management.device_supports_non_blocking(device)
-        stream = comfy.ops.cast_modules_with_vbar(modules, None, device, None, non_blocking)
-        management.sync_stream(device, stream)
+        for layer, slot in layers:
+            (pinned if residency.pin_and_fill(layer, slot) else to_cast).append(layer)
+        if to_cast:
+            non_blocking = management.device_supports_non_blocking(device)
+            stream = comfy.ops.cast_modules_with_vbar(to_cast, None, device, None, non_blocking)
+            management.sync_stream(device, stream)
         _thread.holds_weights = True
         for layer, slot in layers:
-            _fill(slot, layer, device)
+            if slot.weight is None:
+                _fill(slot, layer, device)
         yield
     finally:
         _thread.holds_weights = False
@@ -114,7 +120,9 @@ def weights_in_slots(layers: Layers, device: Any) -> Iterator[None]:
             slot.release()
         if stream is not None:  # Its next upload must not overwrite what this block is still reading.
             stream.wait_stream(management.current_stream(device))
-        comfy.model_prefetch.cleanup_prefetched_modules(None, modules)
+        for layer in pinned:
+            residency.unpin(layer)
+        comfy.model_prefetch.cleanup_prefetched_modules(None, to_cast)
 
 
 def _fill(slot: Slot, layer: Any, device: Any) -> None:
@@ -127,6 +135,7 @@ def _fill(slot: Slot, layer: Any, device: Any) -> None:
         slot.input_scale = _scalar(getattr(layer, "input_scale", None), device)
     else:
         slot.weight = weight
+    residency.remember(layer, slot, weight)
 
 
 def _scalar(scale: Any, device: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import itertools
 import weakref
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -13,6 +13,13 @@ _numbers = itertools.count()
 
 # Which layers of each block are hoisted. Too slow to work out at every step, and true until the next load.
 plans: weakref.WeakKeyDictionary[Any, list[tuple[Any, "Slot"]]] = weakref.WeakKeyDictionary()
+
+
+class Resident(NamedTuple):
+    """What a slot held when its layer's pages had this signature."""
+
+    signature: Any
+    tensors: tuple[Any, Any, Any, Any]
 
 
 class Slot:
@@ -39,6 +46,7 @@ class Slot:
         # The types that the tensors have in VRAM, which may differ from the checkpoint's.
         self.dtype = getattr(weight, "_model_dtype", weight.dtype)
         self.bias_dtype = self.dtype if bias is None else getattr(bias, "_model_dtype", bias.dtype)
+        self.resident: Resident | None = None
 
     def release(self) -> None:
         """`hoisting` sets these while the layer's block runs. The scales belong to fp8 weights."""

@@ -70,6 +70,34 @@ def operators_in_inductor():
     return through_changes(compile_each_block(new_patcher(), fullgraph=True, options=options))
 
 
+def later_steps_of_one_run():
+    """What can happen to the weights between two steps, with no load to announce it."""
+    import comfy.ops
+
+    patcher = node(new_patcher())
+    layer = patcher.model.diffusion_model.blocks[1].first
+    patcher.sample(X)
+    errors, casts = {}, {}
+
+    def step(name):
+        with mock.patch.object(comfy.ops, "cast_modules_with_vbar", wraps=comfy.ops.cast_modules_with_vbar) as cast:
+            errors[name] = distance(patcher.step(X), exact(patcher, X))
+        casts[name] = sum(len(call.args[0]) for call in cast.call_args_list)
+
+    step("resident")
+    for name, capacity in (("evicted and mapped anew", 99), ("partly evicted", 5), ("all evicted", 0), ("back", 99)):
+        vram.evict(capacity)
+        step(name)
+        step(f"{name}, next step")
+    layer.weight.neg_()
+    layer._v_signature = None
+    step("marked for upload")
+    layer.weight.neg_()
+    layer.weight_function = [torch.neg]
+    step("weight function added")
+    return {"errors": errors, "casts": casts, "pins": vram.pins}
+
+
 def patch_attached_later():
     patcher = node(new_patcher())
     patcher.sample(X)
@@ -217,6 +245,7 @@ def sage_2_kernel_by_name():
 if __name__ == "__main__":
     report(
         *(stock_node, stock_node_on_foreign_layers, plain_compile, operators_in_inductor, model_that_prefetches),
+        later_steps_of_one_run,
         *(patch_attached_later, patch_that_runs_another_paged_model, block_with_its_own_forward),
         *(cancel_inside_a_block, uncompiled_clone, copied_model, models_for_the_stock_node),
         *(casts_disabled_by_another_node, cpu_function, graph_that_still_needs_cpp, cuda_graphs),

@@ -33,17 +33,20 @@ class ModelPatcherDynamic:
         for layer in self.model.modules():
             if hasattr(layer, "comfy_cast_weights"):
                 if not hasattr(layer, "_v"):
-                    layer._v = next(_addresses)
+                    layer._v = vram, next(_addresses), tuple(layer.weight.shape)
                 if getattr(layer, "lora", None) != self.lora:
-                    vram.resident.pop(layer._v, None)
+                    layer._v_signature = None
                 layer.lora = self.lora
 
     def sample(self, x, **transformer_options):
+        self.load()
+        return self.step(x, **transformer_options)
+
+    def step(self, x, **transformer_options):
         class Executor(SimpleNamespace):
             def __call__(self, *args):
                 return self.class_obj.diffusion_model(*args)
 
-        self.load()
         executor = Executor(class_obj=self.model)
         wrapper = self.wrappers.get("torch.compile")
         return wrapper(executor, x, transformer_options) if wrapper else executor(x, transformer_options)

@@ -1,4 +1,5 @@
 import torch
+from comfy_aimdo import model_vbar
 
 from comfy import model_management
 from comfy.memory_management import vram
@@ -7,9 +8,10 @@ from comfy.memory_management import vram
 def cast_modules_with_vbar(comfy_modules, dtype, device, bias_dtype, non_blocking, return_faulted=False):
     stream, used = None, 0
     for layer in comfy_modules:
-        pinned, fresh = vram.fault(layer._v), layer._v not in vram.resident
+        signature = model_vbar.vbar_fault(layer._v)
+        pinned, fresh = signature is not None, not model_vbar.vbar_signature_compare(signature, layer._v_signature)
         if pinned:
-            memory = vram.resident.setdefault(layer._v, torch.empty(layer.weight.shape))
+            memory = layer._v_weight = vram.resident[layer._v[1]]
         elif stream := stream or model_management.get_offload_stream(device):
             memory = stream.staging[used : used + layer.weight.numel()].view(layer.weight.shape)
             used += memory.numel()
@@ -17,6 +19,7 @@ def cast_modules_with_vbar(comfy_modules, dtype, device, bias_dtype, non_blockin
             memory = torch.empty(layer.weight.shape)
         if fresh:
             memory.copy_(layer.weight)
+            layer._v_signature = signature
         layer._prefetch = {"memory": memory, "pinned": pinned, "fresh": fresh}
     return stream
 
@@ -33,7 +36,10 @@ def cast_bias_weight(
     if staged["fresh"]:
         staged["memory"] += s.lora
         staged["fresh"] = not staged["pinned"]
-    return staged["memory"], None, unpin
+    weight = staged["memory"]
+    for function in s.weight_function:
+        weight = function(weight)
+    return weight, None, unpin
 
 
 def uncast_bias_weight(s, weight, bias, offload_stream):
