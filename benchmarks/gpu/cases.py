@@ -13,6 +13,7 @@ STOCK_NODE = "node, no shims"
 AIMDO_OFF = "per block, no shims, dynamic VRAM off"
 STORM = "per block, no shims"
 SAGE = " + Sage"
+FULLGRAPH = ", fullgraph"
 
 
 @dataclass(frozen=True)

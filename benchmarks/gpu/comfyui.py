@@ -7,12 +7,13 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
-from compile_kit import shims
+from compile_kit import shims, startup
 
 
 def start(folder: Path) -> None:
     """aimdo and the allocator are chosen before torch is imported; the shims' hooks come before everything."""
     shims.install()
+    startup.prefer_tritons_launcher()
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
     sys.dont_write_bytecode = True
     sys.path.insert(0, str(folder))

@@ -4,7 +4,7 @@ import hashlib
 import statistics
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,12 @@ import torch
 from . import variants
 from .models import Model
 from .sampling import Run, sample
+from .turns import Alone
 from .weights import random_lora
 
 GIB = 2**30
-ROUNDS = 2
+ROUNDS = 3
+PRESSURE_ROUNDS = 2
 STEPS_A_ROUND = 6
 PRESSURE_STEPS_A_ROUND = 4
 # Left free beside a third of the weights and the activations: aimdo's own headroom, and the staging buffers.
@@ -37,13 +39,14 @@ class Experiment:
         self.rows: Rows = {}
         self._save = save
         self._patchers: dict[str, Any] = {}
+        self._timed: dict[str, Any] = {}
         self._references: dict[bool, Run] = {}
         self._lora = random_lora(model, self.eager.load_device)
 
-    def add(self, name: str, patcher: Any) -> None:
-        """Its first run, which compiles."""
+    def add(self, name: str, patcher: Any, timed: Any = None) -> None:
+        """Its first run, which compiles. `timed` takes its place in timings, and must need no graph of its own."""
         run = sample(patcher, self.model.latent)
-        self._patchers[name] = patcher
+        self._patchers[name], self._timed[name] = patcher, timed or patcher
         self.rows[name] = {"dynamic_vram": patcher.is_dynamic(), "first_step_s": run.seconds[0], **run.counts}
         self._save(self.rows)
 
@@ -51,17 +54,20 @@ class Experiment:
         """Its second run is the reference: ComfyUI's first run in a process differs a little from all later ones."""
         self.add(name, variants.with_sage(self.eager) if _uses_sage(name) else self.eager)
         reference = self._references[_uses_sage(name)] = sample(self._patchers[name], self.model.latent)
-        self.rows[name]["digest"] = hashlib.sha256(reference.prediction.numpy().tobytes()).hexdigest()
+        self.rows[name]["digest"] = hashlib.sha256(torch.cat(reference.predictions).numpy().tobytes()).hexdigest()
 
-    def time_steps(self) -> None:
-        for name, runs in self._rounds(STEPS_A_ROUND, "resident_gib").items():
+    def time_steps(self, alone: Alone) -> None:
+        for name, runs in self._rounds(ROUNDS, STEPS_A_ROUND, "resident_gib", alone).items():
             self.rows[name]["host_ms"] = _median_step(runs, host=True)
             self.rows[name] |= {"step_ms": _median_step(runs), "error": self._error(name, runs[-1])}
+            for key in runs[0].counts:
+                self.rows[name][key] += sum(run.counts[key] for run in runs)
         self._save(self.rows)
 
     def time_steps_under_pressure(self, *with_lora: str) -> None:
         with self._ballast():
-            for name, runs in self._rounds(PRESSURE_STEPS_A_ROUND, "pressure_resident_gib").items():
+            timed = self._rounds(PRESSURE_ROUNDS, PRESSURE_STEPS_A_ROUND, "pressure_resident_gib", nullcontext)
+            for name, runs in timed.items():
                 self.rows[name]["pressure_ms"] = _median_step(runs)
                 self.rows[name]["pressure_host_ms"] = _median_step(runs, host=True)
                 self._record(name, "eviction", runs, self._references[_uses_sage(name)])
@@ -88,20 +94,21 @@ class Experiment:
     def time_second_size(self, *names: str) -> None:
         """From its second size on, the node uses graphs for any size, whose kernels are less specialised."""
         for name in names:
-            run = sample(self._patchers[name], self._second_size(), 2 * STEPS_A_ROUND)
+            run = sample(self._timed[name], self._second_size(), 2 * STEPS_A_ROUND)
             self.rows[name]["second_size_ms"] = _median_step([run])
 
     def _second_size(self) -> tuple[int, ...]:
         *leading, height, width = self.model.latent
         return (*leading, height - 12, width - 16)
 
-    def _rounds(self, steps: int, memory_key: str) -> dict[str, list[Run]]:
-        """Variants take turns, so that a change in the card's clock touches them all."""
-        runs: dict[str, list[Run]] = {name: [] for name in self._patchers}
-        for _ in range(ROUNDS):
-            for name, patcher in self._patchers.items():
-                runs[name].append(sample(patcher, self.model.latent, steps))
-                self.rows[name][memory_key] = patcher.loaded_size() / GIB
+    def _rounds(self, rounds: int, steps: int, memory_key: str, alone: Alone) -> dict[str, list[Run]]:
+        """Variants take turns, and so do cases, so that a slow spell of the card or the CPU touches them all."""
+        runs: dict[str, list[Run]] = {name: [] for name in self._timed}
+        for _ in range(rounds):
+            with alone():
+                for name, patcher in self._timed.items():
+                    runs[name].append(sample(patcher, self.model.latent, steps))
+                    self.rows[name][memory_key] = patcher.loaded_size() / GIB
         return runs
 
     def _error(self, name: str, run: Run) -> float | None:

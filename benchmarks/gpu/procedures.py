@@ -7,6 +7,7 @@ from . import variants
 from .cases import (
     AIMDO_OFF,
     EAGER,
+    FULLGRAPH,
     KJNODES,
     LAYER_OPS,
     NODE,
@@ -24,15 +25,19 @@ torch._dynamo.config.cache_size_limit = 64
 
 
 def shimmed(experiment: Experiment, settings: Settings, alone: Alone) -> None:
-    variants.require_full_graphs()
-    node, per_block = variants.stock_node(experiment.eager, settings.comfyui), variants.each_block(experiment.eager)
-    experiment.add(NODE, node)  # First, so that its first step includes the upload, as the stock node's does.
+    """Every graph is compiled under `fullgraph`. The same graphs are timed without it, as the nodes run them."""
+    eager = experiment.eager
+    nodes = variants.stock_node(eager, settings.comfyui), variants.stock_node(eager, settings.comfyui)
+    per_block = variants.each_block(eager), variants.each_block(eager, fullgraph=False)
+    with variants.full_graphs():
+        experiment.add(NODE, *nodes)  # First, so that its first step includes the upload, as the stock node's does.
     experiment.add_eager(EAGER)
-    experiment.add(LAYER_OPS, per_block)
+    experiment.add(LAYER_OPS, *per_block)
+    experiment.add(LAYER_OPS + FULLGRAPH, per_block[0])
     if comfy.ldm.modules.attention.SAGE_ATTENTION_IS_AVAILABLE:
         experiment.add_eager(EAGER + SAGE)
-        experiment.add(NODE + SAGE, variants.with_sage(node))
-        experiment.add(LAYER_OPS + SAGE, variants.with_sage(per_block))
+        experiment.add(NODE + SAGE, *map(variants.with_sage, nodes))
+        experiment.add(LAYER_OPS + SAGE, *map(variants.with_sage, per_block))
     _measure(experiment, alone, NODE, LAYER_OPS)
     experiment.try_new_graphs(NODE)
     with alone():
@@ -42,21 +47,19 @@ def shimmed(experiment: Experiment, settings: Settings, alone: Alone) -> None:
 def stock(experiment: Experiment, settings: Settings, alone: Alone) -> None:
     node = variants.stock_node(experiment.eager, settings.comfyui)
     experiment.add(STOCK_NODE, node)
-    experiment.add(AIMDO_OFF, variants.each_block(node))
-    with alone():
-        experiment.time_steps()
+    experiment.add(AIMDO_OFF, variants.each_block(node, fullgraph=False))
+    experiment.time_steps(alone)
 
 
 def storm(experiment: Experiment, settings: Settings, alone: Alone) -> None:
     experiment.add(STORM, variants.each_block(experiment.eager, fullgraph=False))
     experiment.add_eager(EAGER)
-    with alone():
-        experiment.time_steps()
+    experiment.time_steps(alone)
 
 
 def node_alone(experiment: Experiment, settings: Settings, alone: Alone) -> None:
-    variants.require_full_graphs()
-    experiment.add(NODE, variants.stock_node(experiment.eager, settings.comfyui))
+    with variants.full_graphs():
+        experiment.add(NODE, variants.stock_node(experiment.eager, settings.comfyui))
     experiment.add_eager(EAGER)
     _measure(experiment, alone, NODE)
 
@@ -83,7 +86,7 @@ def cudagraphs(experiment: Experiment, settings: Settings, alone: Alone) -> None
 
 
 def _measure(experiment: Experiment, alone: Alone, *compiled: str) -> None:
+    experiment.time_steps(alone)
     with alone():
-        experiment.time_steps()
         experiment.time_steps_under_pressure(*compiled)
     experiment.try_changes(*compiled)

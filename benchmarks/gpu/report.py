@@ -11,7 +11,9 @@ COLUMNS = {
     "Breaks": ("breaks", "d"),
     "First step, s": ("first_step_s", ".0f"),
     "Step, ms": ("step_ms", ".0f"),
+    "Of that, issuing": ("host_ms", ".0f"),
     "Under pressure, ms": ("pressure_ms", ".0f"),
+    "Of that, issuing under pressure": ("pressure_host_ms", ".0f"),
     "Error": ("error", ".4f"),
 }
 

@@ -1,4 +1,4 @@
-"""One sampling run through ComfyUI's sampler, with its step times, its first prediction and Dynamo's counts."""
+"""One sampling run through ComfyUI's sampler, with its step times, its predictions and Dynamo's counts."""
 
 import itertools
 import logging
@@ -14,18 +14,23 @@ from torch._dynamo.utils import counters
 from .comfyui import finish_node
 from .models import POOLED_WIDTH, TEXT_TOKENS, TEXT_WIDTH
 
+# The nth step has the same noise level in every run, however many steps follow.
+SIGMA_RATIO = 0.9
+
 
 @dataclass(frozen=True)
 class Run:
     """`host_seconds` is the part of each step in which Python was still issuing work to the card."""
 
-    prediction: Any
+    predictions: list[Any]
     seconds: list[float]
     host_seconds: list[float]
     counts: dict[str, int]
 
     def distance_from(self, reference: "Run") -> float:
-        return float((self.prediction - reference.prediction).norm() / reference.prediction.norm())
+        """At the worst step that both have. A run's first step casts every weight; later ones may not."""
+        pairs = zip(self.predictions, reference.predictions, strict=False)
+        return max(float((ours - theirs).norm() / theirs.norm()) for ours, theirs in pairs)
 
 
 class _RecompileCounter(logging.Handler):
@@ -58,12 +63,12 @@ def sample(patcher: Any, latent: tuple[int, ...], steps: int = 2, cfg: float = 1
     host_seconds: list[float] = []
     before, marks = _counts(), [time.perf_counter()]
 
-    def keep_first_predictions(arguments: dict[str, Any]) -> Any:
+    def keep_prediction(arguments: dict[str, Any]) -> Any:
         # Before guidance mixes them, which would multiply their rounding errors.
-        if not predictions:
-            for key in ("cond_denoised", "uncond_denoised")[: 1 if cfg == 1 else 2]:
-                predictions.append((arguments["input"] - arguments[key]).float().cpu())
-        return arguments["denoised"]
+        keys = ("cond_denoised", "uncond_denoised")[: 1 if cfg == 1 else 2]
+        predictions.append(torch.cat([arguments["input"] - arguments[key] for key in keys]))
+        # This leaves the latent as it is, so that no step inherits the error of the one before.
+        return arguments["input"]
 
     def end_step(*_: object) -> None:
         host_seconds.append(time.perf_counter() - marks[-1])
@@ -71,11 +76,11 @@ def sample(patcher: Any, latent: tuple[int, ...], steps: int = 2, cfg: float = 1
         marks.append(time.perf_counter())
 
     watched = patcher.clone()
-    watched.set_model_sampler_post_cfg_function(keep_first_predictions)
+    watched.set_model_sampler_post_cfg_function(keep_prediction)
     try:
         positive, negative = prompts
         empty = torch.zeros(latent)
-        result = comfy.sample.sample(
+        comfy.sample.sample(
             watched,
             noise,
             steps,
@@ -85,12 +90,14 @@ def sample(patcher: Any, latent: tuple[int, ...], steps: int = 2, cfg: float = 1
             positive,
             negative,
             empty,
+            sigmas=torch.tensor([*(SIGMA_RATIO**step for step in range(steps)), 0.0]),
             callback=end_step,
             disable_pbar=True,
         )
     finally:
         finish_node()
-    if not result.isfinite().all():
-        raise ArithmeticError("The sampled latent is not finite.")
+    predictions = [prediction.float().cpu() for prediction in predictions]
+    if not all(prediction.isfinite().all() for prediction in predictions):
+        raise ArithmeticError("A prediction is not finite.")
     counts = {name: count - before[name] for name, count in _counts().items()}
-    return Run(torch.cat(predictions), [end - start for start, end in itertools.pairwise(marks)], host_seconds, counts)
+    return Run(predictions, [end - start for start, end in itertools.pairwise(marks)], host_seconds, counts)

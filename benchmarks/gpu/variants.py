@@ -1,6 +1,7 @@
 """The ways to compile or patch a model. Each returns a clone, as a node does."""
 
 import functools
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -13,9 +14,9 @@ from comfy_api.torch_helpers import set_torch_compile_wrapper
 from .comfyui import load_node_file
 
 
-def require_full_graphs() -> None:
-    """The stock node has no `fullgraph` input. With this, any graph break in the process is an error."""
-    mock.patch.object(torch, "compile", functools.partial(torch.compile, fullgraph=True)).start()
+def full_graphs() -> AbstractContextManager[Any]:
+    """The stock node has no `fullgraph` input. If its first run is inside this, it has that setting for good."""
+    return mock.patch.object(torch, "compile", functools.partial(torch.compile, fullgraph=True))
 
 
 def stock_node(patcher: Any, comfyui: Path, backend: str = "inductor") -> Any:

@@ -41,11 +41,15 @@ def isolate() -> None:
     for name in _CACHE_SETTINGS if keeps_host_compiler else (*_CACHE_SETTINGS, *HOST_COMPILER_SETTINGS):
         os.environ.pop(name, None)
     _point_at_private_caches(os.path.dirname(os.path.abspath(sys.prefix)))
-    # That launcher has the driver open cache files by ANSI path, and before torch 2.10 it cuts stream handles
-    # to 32 bits on Windows. Triton's own launcher does neither.
-    os.environ.setdefault("TORCHINDUCTOR_USE_STATIC_CUDA_LAUNCHER", "0")
+    prefer_tritons_launcher()
     guard.apply(sys.prefix)
     sys.meta_path.insert(0, _HooksOnFirstUse())
+
+
+def prefer_tritons_launcher() -> None:
+    """Inductor's static launcher has the driver open cache files by ANSI path, and before torch 2.10 it cuts stream
+    handles to 32 bits on Windows. Triton's own launcher does neither."""
+    os.environ.setdefault("TORCHINDUCTOR_USE_STATIC_CUDA_LAUNCHER", "0")
 
 
 def _drop_user_site() -> None:
