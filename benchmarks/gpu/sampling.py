@@ -14,9 +14,6 @@ from torch._dynamo.utils import counters
 from .comfyui import finish_node
 from .models import POOLED_WIDTH, TEXT_TOKENS, TEXT_WIDTH
 
-# The nth step has the same noise level in every run, however many steps follow.
-SIGMA_RATIO = 0.9
-
 
 @dataclass(frozen=True)
 class Run:
@@ -28,8 +25,9 @@ class Run:
     counts: dict[str, int]
 
     def distance_from(self, reference: "Run") -> float:
-        """At the worst step that both have. A run's first step casts every weight; later ones may not."""
-        pairs = zip(self.predictions, reference.predictions, strict=False)
+        """At the worst step. A run's first step casts every weight, and later ones may not."""
+        expected = itertools.chain(reference.predictions, itertools.repeat(reference.predictions[-1]))
+        pairs = zip(self.predictions, expected, strict=False)
         return max(float((ours - theirs).norm() / theirs.norm()) for ours, theirs in pairs)
 
 
@@ -53,6 +51,7 @@ def _counts() -> Counter[str]:
 
 
 def sample(patcher: Any, latent: tuple[int, ...], steps: int = 2, cfg: float = 1.0) -> Run:
+    """The noise level stays at 1, so each step has the input of the first, for which the models' noise is known."""
     generator = torch.Generator().manual_seed(2)
     noise = torch.randn(latent, generator=generator)
     prompts = [
@@ -67,8 +66,7 @@ def sample(patcher: Any, latent: tuple[int, ...], steps: int = 2, cfg: float = 1
         # Before guidance mixes them, which would multiply their rounding errors.
         keys = ("cond_denoised", "uncond_denoised")[: 1 if cfg == 1 else 2]
         predictions.append(torch.cat([arguments["input"] - arguments[key] for key in keys]))
-        # This leaves the latent as it is, so that no step inherits the error of the one before.
-        return arguments["input"]
+        return arguments["denoised"]
 
     def end_step(*_: object) -> None:
         host_seconds.append(time.perf_counter() - marks[-1])
@@ -90,7 +88,7 @@ def sample(patcher: Any, latent: tuple[int, ...], steps: int = 2, cfg: float = 1
             positive,
             negative,
             empty,
-            sigmas=torch.tensor([*(SIGMA_RATIO**step for step in range(steps)), 0.0]),
+            sigmas=torch.tensor([1.0] * steps + [0.0]),
             callback=end_step,
             disable_pbar=True,
         )

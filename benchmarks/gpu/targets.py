@@ -85,6 +85,16 @@ def judge(results: Results) -> list[Verdict]:
         ),
         _at_least("Flux fp8 speed / eager", 1.25, lambda: fp8_gain(NODE)),
         _at_least("Flux fp8 speed with Sage 2 / eager", 1.4, lambda: fp8_gain(NODE + SAGE)),
+        _at_most(
+            "Share of the weights in VRAM under pressure",
+            0.6,
+            lambda: max(
+                found["pressure_resident_gib"] / found["resident_gib"]
+                for result in results.values()
+                for found in result["rows"].values()
+                if "pressure_resident_gib" in found
+            ),
+        ),
         _at_most("Node's step / eager, worst model", 1.03, lambda: against_eager("step_ms")),
         _at_most("The same under memory pressure", 1.03, lambda: against_eager("pressure_ms")),
         _at_most(

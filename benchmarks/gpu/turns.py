@@ -22,33 +22,34 @@ class Job:
 def run_together(jobs: list[Job]) -> None:
     """A job that crashes closes its pipe, so it never holds up the others."""
     context = multiprocessing.get_context("spawn")
-    processes, pipes = [], []
+    processes = {}
     for job in jobs:
         ours, theirs = context.Pipe()
-        processes.append(context.Process(target=_work, args=(job, theirs)))
+        processes[ours] = context.Process(target=_work, args=(job, theirs))
         with mock.patch.dict(os.environ, job.environment):
-            processes[-1].start()
+            processes[ours].start()
         theirs.close()
-        pipes.append(ours)
+
+    def reports(pipe: Any) -> bool:
+        try:
+            pipe.recv()
+        except (EOFError, OSError):
+            processes[pipe].join()  # Or it would free its VRAM in the middle of the next job's turn.
+            return False
+        return True
+
+    pipes = list(processes)
     try:
-        while waiting := [pipe for pipe in pipes if _reports(pipe)]:
-            pipes = [pipe for pipe in waiting if _proceeds(pipe) and _reports(pipe)]
+        while waiting := [pipe for pipe in pipes if reports(pipe)]:
+            pipes = [pipe for pipe in waiting if _proceeds(pipe) and reports(pipe)]
             pipes = [pipe for pipe in pipes if _proceeds(pipe)]
     except BaseException:
-        for process in processes:
+        for process in processes.values():
             process.kill()
         raise
     finally:
-        for process in processes:
+        for process in processes.values():
             process.join()
-
-
-def _reports(pipe: Any) -> bool:
-    try:
-        pipe.recv()
-    except (EOFError, OSError):
-        return False
-    return True
 
 
 def _proceeds(pipe: Any) -> bool:

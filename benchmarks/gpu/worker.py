@@ -16,6 +16,7 @@ from compile_kit.shims import status
 from . import comfyui
 from .cases import CASES, Settings
 from .models import MODELS
+from .stack import call_in_one_chunk
 from .turns import Alone
 
 PACKAGES = ("torch", "triton", "triton-windows", "sageattention", "comfy-aimdo", "comfy-kitchen")
@@ -71,7 +72,7 @@ def _measure(name: str, settings: Settings, alone: Alone, result: dict[str, Any]
     with torch.inference_mode():
         experiment = Experiment(MODELS[case.model], settings.checkpoint(case.model), save)
         result["rows"] = experiment.rows
-        getattr(procedures, case.procedure)(experiment, settings, alone)
+        call_in_one_chunk(getattr(procedures, case.procedure), experiment, settings, alone)
     if status.reasons:
         raise RuntimeError(f"Shims stepped aside, so the figures are not theirs: {status.reasons}")
 
