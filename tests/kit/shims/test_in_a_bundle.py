@@ -83,6 +83,13 @@ def test_only_weights_that_may_have_changed_are_cast_again(shimmed):
     }
 
 
+def test_with_an_unknown_aimdo_every_step_casts_every_weight(shimmed):
+    facts = shimmed.of("later_steps_with_an_unknown_aimdo")
+    assert all(error < ROUNDING for error in facts["errors"].values()), facts["errors"]
+    (line,) = facts["log"]
+    assert set(facts["casts"].values()) == {16} and "vbar_fault takes (alloc, stream)" in line
+
+
 def test_the_stock_node_hoists_only_layers_that_it_knows(shimmed):
     assert "before each block" in shimmed.of("stock_node")["log"][0]
     assert "layer by layer" in shimmed.of("stock_node_on_foreign_layers")["log"][0]

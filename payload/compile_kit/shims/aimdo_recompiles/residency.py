@@ -8,20 +8,22 @@ import functools
 import importlib
 from typing import Any
 
+from compile_kit.shims.aimdo_recompiles import SHIM
 from compile_kit.shims.aimdo_recompiles.slots import Resident, Slot
-from compile_kit.shims.status import UnknownShape
+from compile_kit.shims.status import UnknownShape, say_once
 from compile_kit.shims.wrapping import require_function
 
 
 @functools.cache
 def _pager() -> Any:
-    """aimdo's paging functions, or None if they are not the known ones. Every layer is then cast at every step."""
+    """aimdo's paging functions, or None if they are not the known ones."""
     try:
         pager = importlib.import_module("comfy_aimdo.model_vbar")
         require_function(pager, "vbar_fault", "alloc", exact=True)
         require_function(pager, "vbar_unpin", "alloc", exact=True)
         require_function(pager, "vbar_signature_compare", "a", "b", exact=True)
-    except (UnknownShape, ImportError):
+    except (UnknownShape, ImportError) as error:
+        say_once(SHIM, f"weights are cast again at every step, which is slower: {error}")
         return None
     return pager
 

@@ -98,6 +98,20 @@ def later_steps_of_one_run():
     return {"errors": errors, "casts": casts, "pins": vram.pins}
 
 
+def later_steps_with_an_unknown_aimdo():
+    from comfy_aimdo import model_vbar
+
+    from compile_kit.shims.aimdo_recompiles import residency
+
+    fault = model_vbar.vbar_fault
+    residency._pager.cache_clear()
+    try:
+        with mock.patch.object(model_vbar, "vbar_fault", lambda alloc, stream=None: fault(alloc)):
+            return later_steps_of_one_run()
+    finally:
+        residency._pager.cache_clear()
+
+
 def patch_attached_later():
     patcher = node(new_patcher())
     patcher.sample(X)
@@ -245,7 +259,7 @@ def sage_2_kernel_by_name():
 if __name__ == "__main__":
     report(
         *(stock_node, stock_node_on_foreign_layers, plain_compile, operators_in_inductor, model_that_prefetches),
-        later_steps_of_one_run,
+        *(later_steps_of_one_run, later_steps_with_an_unknown_aimdo),
         *(patch_attached_later, patch_that_runs_another_paged_model, block_with_its_own_forward),
         *(cancel_inside_a_block, uncompiled_clone, copied_model, models_for_the_stock_node),
         *(casts_disabled_by_another_node, cpu_function, graph_that_still_needs_cpp, cuda_graphs),
