@@ -1,8 +1,6 @@
 import collections
 import ctypes
 
-import torch
-
 aimdo_enabled = True
 
 
@@ -17,6 +15,8 @@ class Vram:
 
     def fault(self, address, shape):
         """Pins the layer and returns its signature, or None if it does not fit."""
+        import torch  # The tests of the import hooks load this file without it.
+
         fits = (ctypes.c_uint32 * (address + 1))(address in self.resident or len(self.resident) < self.capacity)[0]
         if not fits:
             return None
