@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 
+from compile_kit.shims.inductor import CompileWith, Options, wrap_compile_fx
 from compile_kit.shims.status import UnknownShape, say_once
-from compile_kit.shims.wrapping import require_function, standing_in_for
 
 SHIM = "cpu-inductor-needs-msvc"
 # With this option Inductor calls torch's own kernel for every operation whose result is on the CPU.
@@ -22,22 +22,10 @@ PROBE_SOURCE = "#include <algorithm>\n#include <omp.h>\n"
 
 
 def wrap_inductor(module: ModuleType) -> None:
-    stock = require_function(module, "compile_fx", "model_", "example_inputs_", "inner_compile", "config_patches")
     if not hasattr(module.config, OPTION):
         raise UnknownShape(f"Inductor has no option {OPTION}")
 
-    @standing_in_for(stock)
-    def compile_fx(
-        model_: Any,
-        example_inputs_: Any,
-        inner_compile: Any = None,
-        config_patches: Any = None,
-        *args: Any,
-        **kwargs: Any,
-    ) -> Any:
-        def compile_with(patches: Any) -> Any:
-            return stock(model_, example_inputs_, inner_compile or module.compile_fx_inner, patches, *args, **kwargs)
-
+    def without_cpp(model_: Any, config_patches: Options, compile_with: CompileWith) -> Any:
         options = {name: getattr(module.config, name) for name in (OPTION, "cpp_wrapper")} | (config_patches or {})
         # compile_fx calls itself once its options are set. A C++ wrapper was asked for, so its error is in order.
         if options[OPTION] or options["cpp_wrapper"] or has_cpp_compiler():
@@ -56,7 +44,7 @@ def wrap_inductor(module: ModuleType) -> None:
             say_once(SHIM, "one graph needs a C++ compiler even for its GPU work, so it is not compiled.")
             return model_.forward
 
-    vars(module)["compile_fx"] = compile_fx
+    wrap_compile_fx(module, without_cpp)
 
 
 @functools.cache

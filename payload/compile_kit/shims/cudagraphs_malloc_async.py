@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from compile_kit.shims.inductor import CompileWith, Options, wrap_compile_fx
 from compile_kit.shims.status import say_once
 from compile_kit.shims.wrapping import require_function, standing_in_for
 
@@ -15,23 +16,14 @@ OPTION = "triton.cudagraphs"
 
 def wrap_inductor(module: ModuleType) -> None:
     """Covers the modes `reduce-overhead` and `max-autotune`, and the option itself."""
-    stock = require_function(module, "compile_fx", "model_", "example_inputs_", "inner_compile", "config_patches")
 
-    @standing_in_for(stock)
-    def compile_fx(
-        model_: Any,
-        example_inputs_: Any,
-        inner_compile: Any = None,
-        config_patches: Any = None,
-        *args: Any,
-        **kwargs: Any,
-    ) -> Any:
+    def without_cuda_graphs(model_: Any, config_patches: Options, compile_with: CompileWith) -> Any:
         patches = config_patches or {}
         if patches.get(OPTION, module.config.triton.cudagraphs) and _refuses():
-            config_patches = {**patches, OPTION: False}
-        return stock(model_, example_inputs_, inner_compile or module.compile_fx_inner, config_patches, *args, **kwargs)
+            return compile_with({**patches, OPTION: False})
+        return compile_with(config_patches)
 
-    vars(module)["compile_fx"] = compile_fx
+    wrap_compile_fx(module, without_cuda_graphs)
 
 
 def wrap_backend(module: ModuleType) -> None:
