@@ -13,7 +13,7 @@ import torch
 
 from compile_kit.shims.aimdo_recompiles import residency
 from compile_kit.shims.aimdo_recompiles.redirects import CAST_HINTS, linear_class_of
-from compile_kit.shims.aimdo_recompiles.slots import Slot, plans, slot_of
+from compile_kit.shims.aimdo_recompiles.slots import Slot, is_patched_at_each_cast, plans, slot_of
 from compile_kit.shims.status import UnknownShape
 from compile_kit.shims.wrapping import require_function, standing_in_for
 
@@ -84,7 +84,7 @@ def _is_known(layer: Any, slot: Slot) -> bool:
         # Each of these makes ComfyUI multiply in 16 bits; the first is set on cards without fp8 arithmetic.
         and not getattr(layer, "_full_precision_mm", True)
         and not getattr(layer, "comfy_force_cast_weights", False)
-        and not (layer.weight_function or layer.bias_function)
+        and not is_patched_at_each_cast(layer)
         and hasattr(layer.weight, "_qdata")
         and layer.weight._params.scale.numel() == 1
         and (input_scale is None or input_scale.numel() == 1)

@@ -8,7 +8,7 @@ import comfy.ops
 import torch
 
 from compile_kit.shims.aimdo_recompiles import layer_ops
-from compile_kit.shims.aimdo_recompiles.slots import Slot, assign_slot, plans, slot_of
+from compile_kit.shims.aimdo_recompiles.slots import Slot, assign_slot, is_patched_at_each_cast, plans, slot_of
 from compile_kit.shims.wrapping import Function, require_function, standing_in_for
 
 FP8_LIMIT = torch.finfo(torch.float8_e4m3fn).max
@@ -122,7 +122,7 @@ def _weights_for_graph(layer: Any, slot: Slot, dtype: Any, bias_dtype: Any, devi
         return weight, _as_type(slot.bias, bias_dtype)
     if slot.quantized or device is None:
         return None
-    if slot.paged or layer.weight_function or layer.bias_function:
+    if slot.paged or is_patched_at_each_cast(layer):
         return layer_ops.paged_weights(slot, dtype, bias_dtype, device)
     # A layer too small to page stays in VRAM with its LoRA applied.
     bias = None if slot.bias_shape is None else layer.bias.to(device=device, dtype=bias_dtype)

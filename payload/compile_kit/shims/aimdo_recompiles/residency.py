@@ -9,7 +9,7 @@ import importlib
 from typing import Any
 
 from compile_kit.shims.aimdo_recompiles import SHIM
-from compile_kit.shims.aimdo_recompiles.slots import Resident, Slot
+from compile_kit.shims.aimdo_recompiles.slots import Resident, Slot, is_patched_at_each_cast
 from compile_kit.shims.status import UnknownShape, say_once
 from compile_kit.shims.wrapping import require_function
 
@@ -34,7 +34,7 @@ def remember(layer: Any, slot: Slot, weight: Any) -> None:
     signature = state.get("_v_signature")
     # Anything else is in a staging buffer, or is a copy that would hold VRAM which aimdo cannot evict.
     in_own_pages = signature is not None and weight is state.get("_v_weight") and slot.bias is state.get("_v_bias")
-    if in_own_pages and _pager() and not _is_patched_at_each_cast(layer):
+    if in_own_pages and _pager() and not is_patched_at_each_cast(layer):
         slot.resident = Resident(signature, (slot.weight, slot.bias, slot.weight_scale, slot.input_scale))
 
 
@@ -44,7 +44,7 @@ def pin_and_fill(layer: Any, slot: Slot) -> bool:
     # ComfyUI replaces its signature when it uploads the layer again, as it does for a new LoRA.
     if resident is None or vars(layer).get("_v_signature") is not resident.signature:
         return False
-    if _is_patched_at_each_cast(layer) or (signature := _pager().vbar_fault(layer._v)) is None:
+    if is_patched_at_each_cast(layer) or (signature := _pager().vbar_fault(layer._v)) is None:
         return False
     if not _pager().vbar_signature_compare(signature, resident.signature):
         unpin(layer)
@@ -56,7 +56,3 @@ def pin_and_fill(layer: Any, slot: Slot) -> bool:
 
 def unpin(layer: Any) -> None:
     _pager().vbar_unpin(layer._v)
-
-
-def _is_patched_at_each_cast(layer: Any) -> bool:
-    return bool(layer.weight_function or layer.bias_function)

@@ -73,5 +73,9 @@ def slot_of(layer: Any) -> Slot | None:
     return slot
 
 
+def is_patched_at_each_cast(layer: Any) -> bool:
+    return bool(layer.weight_function or layer.bias_function)
+
+
 def layer_of(handle: Any) -> Any:
     return _layers[handle.item()]
