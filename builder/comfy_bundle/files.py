@@ -3,7 +3,6 @@
 import hashlib
 import os
 import shutil
-import stat
 import tempfile
 import time
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from comfy_bundle.errors import InputError
+from compile_kit.journal import delete_tree
 
 CHUNK = 1 << 20
 # A scanner holds a new file open for up to a few seconds.
@@ -59,15 +59,10 @@ def write_atomically(target: Path, content: bytes) -> None:
 def remove(path: Path) -> None:
     """Best effort: clean-up never fails a build."""
     with suppress(OSError):
-        if not path.is_dir() or path.is_symlink():
+        if path.is_dir() and not path.is_symlink():
+            delete_tree(path)
+        else:
             path.unlink(missing_ok=True)
-            return
-        shutil.rmtree(path, ignore_errors=True)
-        # Windows refuses to delete read-only files, such as git's packs.
-        for leftover in path.rglob("*"):
-            if not leftover.is_symlink():
-                leftover.chmod(stat.S_IRWXU)
-        shutil.rmtree(path, ignore_errors=True)
 
 
 @contextmanager
