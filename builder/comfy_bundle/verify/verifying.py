@@ -14,7 +14,7 @@ from comfy_bundle.progress import Progress
 from comfy_bundle.verify.host import Host
 from compile_kit.checks import events, runner
 from compile_kit.checks.groups import GROUPS, time_limit
-from compile_kit.checks.report import Report, requiring_gpu
+from compile_kit.checks.report import Report
 from compile_kit.checks.result import Result, failed
 from compile_kit.manifest import PYTHON_DIR, ROOT_NAME, ManifestError, read_manifest
 from compile_kit.parts import PartsError, unpack_missing_parts
@@ -57,9 +57,8 @@ def verify_folder(
         manifest = read_manifest(root)
     except ManifestError as error:
         raise InputError(str(error)) from None
-    stream = runner.verify(root, manifest, [*groups, "gpu"] if require_gpu else groups, partial(_run_kit, root, host))
     results = []
-    for result in requiring_gpu(stream) if require_gpu else stream:
+    for result in runner.verify(root, manifest, groups, partial(_run_kit, root, host), require_gpu=require_gpu):
         progress.checked(result)
         results.append(result)
     return Report(tuple(results), host.platform)

@@ -8,7 +8,7 @@ from functools import partial
 from compile_kit.checks import events, runner
 from compile_kit.checks.groups import GROUPS
 from compile_kit.checks.processes import wine_version
-from compile_kit.checks.report import Report, describe, requiring_gpu
+from compile_kit.checks.report import Report, describe
 from compile_kit.manifest import ManifestError, read_manifest, running_root
 from compile_kit.parts import PartsError, unpack_missing_parts
 
@@ -27,10 +27,10 @@ def main() -> int:
     except (PartsError, ManifestError) as error:
         print(error, file=sys.stderr)
         return 2
-    groups = [*args.only, *(["gpu"] if args.require_gpu else [])]
-    stream = runner.verify(root, manifest, groups, partial(runner.run_groups, root))
     results = []
-    for result in requiring_gpu(stream) if args.require_gpu else stream:
+    for result in runner.verify(
+        root, manifest, args.only, partial(runner.run_groups, root), require_gpu=args.require_gpu
+    ):
         results.append(result)
         if not args.json:
             print(events.encode(result) if args.events else describe(result), flush=True)

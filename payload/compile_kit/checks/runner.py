@@ -13,6 +13,7 @@ from pathlib import Path
 from compile_kit.checks import events
 from compile_kit.checks.groups import RUNNING_GROUPS, TIME_LIMIT_VARIABLE, time_limit
 from compile_kit.checks.processes import ProcessTree
+from compile_kit.checks.report import requiring_gpu
 from compile_kit.checks.result import Result, failed, skipped
 from compile_kit.manifest import Manifest
 from compile_kit.startup import CACHE_VARIABLE
@@ -22,8 +23,15 @@ _SIDE_BY_SIDE = min(3, os.cpu_count() or 1)
 RunGroups = Callable[[list[str]], Iterator[Result]]
 
 
-def verify(root: Path, manifest: Manifest, groups: Collection[str], run_groups: RunGroups) -> Iterator[Result]:
+def verify(
+    root: Path, manifest: Manifest, groups: Collection[str], run_groups: RunGroups, *, require_gpu: bool = False
+) -> Iterator[Result]:
     """Reads, then has `run_groups` run the rest: here, or from the builder under Wine."""
+    results = _read_then_run(root, manifest, [*groups, "gpu"] if require_gpu else groups, run_groups)
+    return requiring_gpu(results) if require_gpu else results
+
+
+def _read_then_run(root: Path, manifest: Manifest, groups: Collection[str], run_groups: RunGroups) -> Iterator[Result]:
     from compile_kit.checks import reading
 
     running = [group for group in RUNNING_GROUPS if group in groups]
