@@ -1,10 +1,8 @@
 """Runs Triton, torch.compile and SageAttention on this machine's card, and compares each with eager torch."""
 
 import io
-import time
 import traceback
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -36,9 +34,8 @@ def run(root: Path, manifest: Manifest) -> Iterator[Result]:
     for check, measure in CHECKS.items():
         if objection := _objection(check, manifest, card):
             yield skipped(check, objection)
-            continue
-        started = time.perf_counter()
-        yield replace(_attempt(check, measure, card), seconds=time.perf_counter() - started)
+        else:
+            yield _attempt(check, measure, card)
 
 
 def _objection(check: str, manifest: Manifest, card: Card) -> str | None:
