@@ -6,11 +6,11 @@ from pathlib import Path
 from comfy_bundle.errors import InputError
 from compile_kit.doctor.findings import Diagnosis, DoctorError
 from compile_kit.doctor.inspection import diagnose_install
-from compile_kit.doctor.installs import Install, find_install
+from compile_kit.doctor.installs import RETROFIT_PYTHONS, Install, find_install
 from compile_kit.manifest import PYTHON_DIR, Manifest, ManifestError, read_manifest
 from compile_kit.versions import is_rocm
 
-PYTHONS = ("3.12", "3.13")
+PYTHONS = RETROFIT_PYTHONS
 _ASK_DOCTOR = "`comfy-bundle doctor` prints the commands that mend it by hand."
 
 

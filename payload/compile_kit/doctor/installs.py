@@ -10,6 +10,7 @@ from compile_kit.drift import has_other_triton
 from compile_kit.manifest import MANIFEST_PATH, PYTHON_DIR, ROOT_NAME
 
 RETROFIT_RECIPE = "retrofit"
+RETROFIT_PYTHONS = ("3.12", "3.13")
 _PYTHON_FOLDERS = (PYTHON_DIR, "python_embedded", ".venv", "venv", "python", "python_standalone", "env", ".ext")
 
 

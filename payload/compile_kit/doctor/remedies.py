@@ -7,6 +7,7 @@ from pathlib import PurePath, PurePosixPath, PureWindowsPath
 
 from compile_kit import compatibility
 from compile_kit.doctor.findings import Diagnosis, Finding, Setup
+from compile_kit.doctor.installs import RETROFIT_PYTHONS
 from compile_kit.doctor.torch_builds import fitting_build
 from compile_kit.faults import describe
 from compile_kit.guard import LIFT_VARIABLE
@@ -130,7 +131,7 @@ def _install_companion(name: str) -> Callable[[Setup], list[str]]:
 
 def _retrofit(setup: Setup) -> list[str]:
     root = _portable_root(setup)
-    if root is None or (setup.python_version and setup.python_version not in ("3.12", "3.13")):
+    if root is None or (setup.python_version and setup.python_version not in RETROFIT_PYTHONS):
         return [f"rem This is Python {setup.python_version}."] if setup.python_version else []
     if setup.is_bundle:
         return ["rem This is a bundle: unpack the missing files again from its archive."]
