@@ -44,9 +44,9 @@ def packages_to_restore(root: Path, manifest: Manifest, *, everything: bool) -> 
             if everything:
                 reasons[package] = f"{name} is {installed[name]}, not {package.version}"
         else:
-            damaged = damaged_files(dist_infos(site_packages, name)[-1], by_hash=everything or name in MATCHED_SET)
             # Two packages may ship one file, as OpenCV's variants do; only the matched set is held to every byte.
             is_strict = everything or name in MATCHED_SET
+            damaged = damaged_files(dist_infos(site_packages, name)[-1], by_hash=is_strict)
             if file := next((file for file in damaged if is_strict or not (site_packages / file).exists()), None):
                 reasons[package] = f"{name} is damaged ({file})"
     return reasons
