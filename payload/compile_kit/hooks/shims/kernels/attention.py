@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from compile_kit.hooks.shims.kernels import finite
+from compile_kit.hooks.shims.kernels import finite, first_calls
 from compile_kit.hooks.shims.kernels.choosing import ranking, triton_multiplies_int8
-from compile_kit.hooks.shims.runs import current, measurements
+from compile_kit.hooks.shims.runs import current, measurements, settings
 from compile_kit.hooks.shims.wrapping import Function
 
 # Relative L2 from PyTorch's result: on random inputs when a kernel is timed, and on each run's first real ones.
@@ -87,10 +87,14 @@ def _heads_first(*tensors: Any) -> list[Any]:
 
 def _run(q: Any, k: Any, v: Any, scale: float | None, may_round: bool) -> Any:
     run, key = current.run(), (q.shape, k.shape, q.dtype, may_round)
-    if key in run.decided:
-        names = run.decided[key]
-    else:
-        names = run.decided[key] = [name for name in _ranked(q, k, v) if name in (KERNELS if may_round else EXACT)]
+    if key not in run.decided:
+        gains = {name: gain for name, gain in _gains(q, k, v).items() if name in (KERNELS if may_round else EXACT)}
+        run.decided[key] = (list(gains), []) if settings.waits() else first_calls.divide(gains, key)
+    names, later = run.decided[key]
+    if later and (layout := (key, q.stride(), k.stride(), v.stride())) not in run.decided:
+        run.decided[layout] = True
+        for name in later:
+            first_calls.put_off(name, key, functools.partial(KERNELS[name], scale=scale), (q, k, v))
     for name in list(names):
         run.attention_calls[name] += 1
         try:
@@ -114,21 +118,23 @@ def _inaccuracy(result: Any, q: Any, k: Any, v: Any, scale: float | None) -> str
     return "" if error <= ALLOWED_ERROR else f"its error on this model is {error:.2g}"
 
 
-def _ranked(q: Any, k: Any, v: Any) -> list[str]:
+def _gains(q: Any, k: Any, v: Any) -> dict[str, float]:
+    """The milliseconds that each kernel would save this run, best first."""
     (batch, queries, heads, size), keys = q.shape, k.shape[1]
     if q.numel() * keys < SMALLEST_WORK or k.shape[::2] != q.shape[::2]:
-        return []
+        return {}
     classes = map(measurements.size_class, (batch * heads, queries, keys))
     question = " ".join(map(str, ("attention", q.dtype, size, *classes)))
+    calls = current.run().steps * current.run().blocks
 
     def is_urgent() -> bool:
         once = functools.partial(_stock, q, k, v, None)
         once()
-        calls = current.run().steps * current.run().blocks
         return measurements.milliseconds(once, q.device, 1) * calls > 1000 * URGENT_SECONDS
 
     candidates = functools.partial(_candidates, q.shape, k.shape, q.dtype, q.device)
-    return ranking(q.device, question, candidates, ALLOWED_ERROR, is_urgent)
+    ranked = ranking(q.device, question, candidates, ALLOWED_ERROR, is_urgent)
+    return {name: gain * calls for name, gain in ranked.items()}
 
 
 def _candidates(q_shape: Any, k_shape: Any, dtype: Any, device: Any) -> dict[str, Callable[[], Any]]:

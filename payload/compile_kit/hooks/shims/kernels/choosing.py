@@ -21,16 +21,19 @@ def triton_multiplies_int8(device: Any) -> bool:
 
 def ranking(
     device: Any, question: str, candidates: Candidates, allowed_error: float, is_urgent: Callable[[], bool] = bool
-) -> list[str]:
-    """The candidates that are right and clearly faster than the first, fastest first; none until they are timed."""
+) -> dict[str, float]:
+    """The milliseconds saved by each candidate that is right and clearly faster than the first, fastest first.
+    There are none until they are timed."""
     if measurements.recall(device, question) is None:
         if not settings.waits() and not is_urgent():
             chores.add((device, question), lambda: measure(device, question, candidates, allowed_error))
-            return []
+            return {}
         measure(device, question, candidates, allowed_error)
     times = measurements.recall(device, question) or {}
-    limit = WORTHWHILE * next(iter(times.values()), 0.0)
-    return sorted((name for name in times if times[name] < limit), key=times.__getitem__)
+    usual = next(iter(times.values()), 0.0)
+    return {
+        name: usual - times[name] for name in sorted(times, key=times.__getitem__) if times[name] < WORTHWHILE * usual
+    }
 
 
 def measure(device: Any, question: str, candidates: Candidates, allowed_error: float) -> None:

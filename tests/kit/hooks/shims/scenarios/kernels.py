@@ -3,12 +3,13 @@
 import os
 import tempfile
 from contextlib import contextmanager
+from types import SimpleNamespace
 from unittest import mock
 
 import torch
 from scenario import distance
 
-from compile_kit.hooks.shims.kernels import attention, finite, int8, triton_int8
+from compile_kit.hooks.shims.kernels import attention, finite, first_calls, int8, triton_int8
 from compile_kit.hooks.shims.kernels.triton_repair import repair
 from compile_kit.hooks.shims.runs import chores, current, measurements
 
@@ -59,26 +60,50 @@ KERNELS = {
     "wrong": (lambda q, *rest: -_exact(q, *rest), 1.0),
     "refusing": (lambda *inputs: 1 / 0, 1.0),
 }
+PLANNING_MS = 400
 
 
 @contextmanager
 def _a_card():
-    kernels = {name: mock.Mock(side_effect=kernel, time=time) for name, (kernel, time) in KERNELS.items()}
+    planned = set()
+
+    def milliseconds(work, *rest):
+        clock.now = 0.0
+        work()
+        return clock.now or 10.0
+
+    def timed(name, kernel, time):
+        def run(q, k, v, scale):
+            clock.now += time + (PLANNING_MS if name == "PyTorch cuDNN" and q.shape not in planned else 0)
+            planned.update([q.shape] if name == "PyTorch cuDNN" else [])
+            return kernel(q, k, v, scale)
+
+        return run
+
+    clock = SimpleNamespace(now=0.0)
+    kernels = {name: timed(name, *described) for name, described in KERNELS.items()}
+    _restart()
     measurements.folder.cache_clear()
-    measurements._answers.cache_clear()
     with (
         mock.patch.dict(os.environ, TORCHINDUCTOR_CACHE_DIR=tempfile.mkdtemp()),
         mock.patch.multiple(attention, KERNELS=kernels, SMALLEST_WORK=0, _stock=_exact),
-        mock.patch.object(measurements, "milliseconds", lambda work, *rest: getattr(work.func, "time", 10.0)),
+        mock.patch.object(measurements, "milliseconds", milliseconds),
     ):
         yield
+        chores.do_all()
 
 
-def _attend(size=1.0, steps=1, **options):
+def _restart():
+    measurements._answers.cache_clear()
+    first_calls._called.clear()
+    first_calls._losses.clear()
+
+
+def _attend(size=1.0, steps=1000, tokens=64, **options):
     def attention_pytorch(q, k, v, heads, **options):
         return _exact(*(tensor.unflatten(-1, (heads, -1)) for tensor in (q, k, v)), None).flatten(2)
 
-    q, k, v = torch.randn(3, 1, 20, 32).half()
+    q, k, v = torch.randn(3, 1, tokens, 32).half()
     with current.sampling(steps) as run:
         got = attention.override(attention_pytorch, q, k, v * size, 2, **options)
     assert distance(got, attention_pytorch(q, k, v * size, 2)) < 0.001
@@ -91,11 +116,30 @@ def choice_of_attention():
         chores.do_all()
         used |= {"after idle time": _attend(), "large values": _attend(99.0)}
         used |= {"model wants exact": _attend(low_precision_attention=False), "masked": _attend(mask=torch.ones(1))}
-        measurements._answers.cache_clear()
+        _restart()
         used["after a restart"] = _attend()
     with _a_card():
         used["long first run"] = _attend(steps=5000)
     return {"used": used}
 
 
-PARTS = (int8_kernels, repair_kernel, choice_of_attention)
+def first_calls_at_new_sizes():
+    def then_idle(tokens, steps=20, **options):
+        names = list(_attend(steps=steps, tokens=tokens, **options))
+        chores.do_all()
+        return names
+
+    with _a_card():
+        then_idle(64)
+        used = {"new size": then_idle(65), "same size, after idle time": then_idle(65), "long run": then_idle(66, 500)}
+        with mock.patch.dict(os.environ, COMFY_BUNDLE_WAIT_FOR_COMPILE="1"):
+            used["a run that waits"] = then_idle(67)
+        for tokens in (61, 62, 63):
+            then_idle(tokens)
+        used["once Sage is known to start at once"] = then_idle(68)
+        for name in ("once cuDNN is known to plan", "once its plan is made"):
+            used[name] = then_idle(69, low_precision_attention=False)
+    return {"used": used}
+
+
+PARTS = (int8_kernels, repair_kernel, choice_of_attention, first_calls_at_new_sizes)

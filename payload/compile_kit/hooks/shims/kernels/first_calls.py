@@ -1,0 +1,47 @@
+"""Keeps a kernel's first call at a new size out of runs that are too short to repay it.
+
+cuDNN makes a plan for every size, and Triton compiles for some.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import torch
+
+from compile_kit.hooks.shims.runs import chores, measurements
+
+# A kernel is expected to lose what it lost at worst on its last few first calls, beginning with this guess.
+GUESSED_LOSS_MS, LOSSES_KEPT = 1000.0, 4
+# A gain on the card is lost in part where the CPU is the limit.
+MARGIN = 2
+
+_losses: defaultdict[str, deque[float]] = defaultdict(lambda: deque([GUESSED_LOSS_MS], LOSSES_KEPT))
+_called: set[tuple[str, Hashable]] = set()
+
+
+def divide(gains: Mapping[str, float], size: Hashable) -> tuple[list[str], list[str]]:
+    """Given the milliseconds that each kernel would save this run: those to use now, best first, and better ones
+    whose first call should be put off."""
+    net = {name: gain - (0 if (name, size) in _called else MARGIN * max(_losses[name])) for name, gain in gains.items()}
+    now = sorted((name for name in net if net[name] > 0), key=net.__getitem__, reverse=True)
+    _called.update((name, size) for name in now[:1])
+    return now, [name for name in gains if not now or gains[name] > gains[now[0]]]
+
+
+def put_off(name: str, size: Hashable, kernel: Callable[..., object], inputs: Sequence[Any]) -> None:
+    """Calls `kernel` in idle time, on random tensors that are laid out like `inputs`."""
+    layouts, dtype, device = tuple((given.shape, given.stride()) for given in inputs), inputs[0].dtype, inputs[0].device
+
+    def call() -> None:
+        _called.add((name, size))
+        with suppress(Exception):  # A run has its own way on from a kernel that fails.
+            generator = torch.Generator(device).manual_seed(0)
+            made = [torch.empty_strided(*layout, dtype=dtype, device=device) for layout in layouts]
+            for tensor in made:
+                tensor.normal_(generator=generator)
+            first, second = (measurements.milliseconds(lambda: kernel(*made), device, 1) for _ in range(2))
+            _losses[name].append(max(first - second, 0))
+
+    chores.add((name, size, layouts), call)
