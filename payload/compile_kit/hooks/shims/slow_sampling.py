@@ -3,6 +3,7 @@
 Without the fast launcher or a compile node it only counts and times, so results keep their bits.
 """
 
+import importlib
 import inspect
 import statistics
 import sys
@@ -57,6 +58,17 @@ def wrap_sampler(samplers: ModuleType) -> None:
     _count(sys.modules.get("comfy.ops"), "scaled_dot_product_attention", "PyTorch")
     for name in ("int8_attention", "int8_attention_from_prequantized"):
         _count(sys.modules.get("comfy_kitchen"), name, "comfy-kitchen")
+    if settings.is_fast():
+        chores.add(SHIM, _load_ahead)
+
+
+def _load_ahead() -> None:
+    """ComfyUI is idle after its start, so the first run need not pay for this."""
+    from compile_kit.hooks.shims.runs import measurements
+
+    measurements.folder(sys.modules["comfy.model_management"].get_torch_device())
+    if paging.is_active():
+        importlib.import_module("compile_kit.hooks.shims.aimdo_recompiles.blocks")
 
 
 def _count(module: ModuleType | None, name: str, attention: str) -> None:
