@@ -24,7 +24,11 @@ SHIMS = {
         "comfy.model_patcher": "wrap_patcher",
         "comfy_api.latest._io": "watch_for_node",
     },
-    "sage-graph-break": {"sageattention": "wrap_kernels", "comfy.ldm.modules.attention": "wrap_containers"},
+    "sage-graph-break": {
+        "sageattention": "wrap_kernels",
+        "sageattn3": "wrap_sage_3",
+        "comfy.ldm.modules.attention": "wrap_containers",
+    },
     "cpu-inductor-needs-msvc": {"torch._inductor.compile_fx": "wrap_inductor"},
     "cudagraphs-malloc-async": {
         "torch._inductor.compile_fx": "wrap_inductor",

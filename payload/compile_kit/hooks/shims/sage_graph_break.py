@@ -4,6 +4,7 @@ Dynamo then never sees Sage's device queries or extension calls. Traced or not, 
 """
 
 import inspect
+import itertools
 from types import ModuleType
 from typing import Any
 
@@ -18,7 +19,9 @@ SHIM = finite.SHIM
 NAME = "Sage"
 # Sage 2 also exports each kernel that `sageattn` chooses between, and some nodes call those.
 SAGE_2_PREFIX = "sageattn_qk_"
-# A call with any other argument, or one that asks for the log-sum-exp, is traced as it is.
+SAGE_3, PACKED = "sageattn3_blackwell", "sageattn_varlen"
+PACKED_BOUNDS = ("cu_seqlens_q", "cu_seqlens_k")
+# A call with another of its kernel's parameters, or one that asks for the log-sum-exp, is traced as it is.
 KNOWN_OPTIONS = ("attn_mask", "tensor_layout", "is_causal", "sm_scale", "smooth_k", "pv_accum_dtype", "return_lse")
 
 _kernels: dict[str, Function] = {}
@@ -28,6 +31,10 @@ _library = torch.library.Library("comfy_bundle", "FRAGMENT")
 _library.define(
     "sage_attention(Tensor q, Tensor k, Tensor v, Tensor? mask, str kernel, str layout, bool causal, float? scale,"
     " bool? smooth_k, str? accumulator) -> Tensor"
+)
+_library.define(
+    "mended_attention(Tensor found, Tensor q, Tensor k, Tensor v, Tensor? mask, str layout, bool causal, float? scale)"
+    " -> Tensor"
 )
 
 
@@ -42,6 +49,13 @@ def wrap_kernels(package: ModuleType) -> None:
     _kernels.update(kernels)
     for name, stock in kernels.items():
         setattr(package, name, _traceable(name, stock))
+    if hasattr(package, PACKED):
+        setattr(package, PACKED, _packed(require_function(package, PACKED, "q", "k", "v", *PACKED_BOUNDS)))
+
+
+def wrap_sage_3(package: ModuleType) -> None:
+    if hasattr(package, SAGE_3):
+        setattr(package, SAGE_3, _traceable(SAGE_3, require_function(package, SAGE_3, "q", "k", "v")))
 
 
 def wrap_containers(attention: ModuleType) -> None:
@@ -76,48 +90,65 @@ def allow_tracing(function: Any, depth: int = 3) -> None:
 
 
 def _traceable(name: str, stock: Function) -> Function:
-    positional = tuple(inspect.signature(stock).parameters)[3:]
+    parameters = tuple(inspect.signature(stock).parameters)[3:]
+    tuning = tuple(parameter for parameter in parameters if parameter not in KNOWN_OPTIONS)
 
     @standing_in_for(stock)
     def attention(q: Any, k: Any, v: Any, *args: Any, **kwargs: Any) -> Any:
-        options = {positional[index]: value for index, value in enumerate(args)}
+        options = {parameters[index]: value for index, value in enumerate(args)}
         options.update(kwargs)
+        mask, layout = options.get("attn_mask"), options.get("tensor_layout", "HND")
+        causal, scale = bool(options.get("is_causal")), options.get("sm_scale")
         if not torch.compiler.is_compiling():
-            return _run_eagerly(lambda: stock(q, k, v, *args, **kwargs), (q, k, v), options)
-        if options.get("return_lse") or any(option not in KNOWN_OPTIONS for option in options):
-            return stock(q, k, v, *args, **kwargs)
-        return torch.ops.comfy_bundle.sage_attention(
-            q,
-            k,
-            v,
-            options.get("attn_mask"),
-            name,
-            options.get("tensor_layout", "HND"),
-            bool(options.get("is_causal")),
-            options.get("sm_scale"),
-            options.get("smooth_k"),
-            options.get("pv_accum_dtype"),
-        )
+            result, mend = _counted(lambda: stock(q, k, v, *args, **kwargs)), _mend
+        elif name == SAGE_3 or options.get("return_lse") or any(option in tuning for option in options):
+            result, mend = stock(q, k, v, *args, **kwargs), torch.ops.comfy_bundle.mended_attention
+        else:
+            return torch.ops.comfy_bundle.sage_attention(
+                q, k, v, mask, name, layout, causal, scale, options.get("smooth_k"), options.get("pv_accum_dtype")
+            )
+        if isinstance(result, tuple):  # With the log-sum-exp, which does not depend on V.
+            return mend(result[0], q, k, v, mask, layout, causal, scale), *result[1:]
+        return mend(result, q, k, v, mask, layout, causal, scale)
 
     return attention
 
 
-def _run_eagerly(call: Function, qkv: tuple[Any, Any, Any], options: dict[str, Any]) -> Any:
+def _packed(stock: Function) -> Function:
+    """Its sequences lie end to end. Their bounds are on the card, so this check waits for it."""
+    signature = inspect.signature(stock)
+
+    @standing_in_for(stock)
+    def attention(q: Any, k: Any, v: Any, *args: Any, **kwargs: Any) -> Any:
+        result = _counted(lambda: stock(q, k, v, *args, **kwargs))
+        if not result.isfinite().all():
+            given = signature.bind(q, k, v, *args, **kwargs).arguments
+            bounds = (itertools.starmap(slice, itertools.pairwise(given[name].tolist())) for name in PACKED_BOUNDS)
+            for queries, keys in zip(*bounds, strict=True):
+                parts = (result[None, queries], q[None, queries], k[None, keys], v[None, keys])
+                _mend(*parts, None, "NHD", bool(given.get("is_causal")), given.get("sm_scale"))
+        return result
+
+    return attention
+
+
+def _counted(call: Function) -> Any:
     current.run().attention_calls[NAME] += 1
     try:
-        result = call()
+        return call()
     except Exception as error:  # ComfyUI has a fallback of its own.
         current.run().fell_back(NAME, first_line(error))
         raise
-    if not options.get("return_lse"):
-        layout, causal = options.get("tensor_layout", "HND"), bool(options.get("is_causal"))
-        _mend(result, qkv, options.get("attn_mask"), layout, causal, options.get("sm_scale"))
+
+
+def _mend(result: Any, q: Any, k: Any, v: Any, mask: Any, layout: str, causal: bool, scale: float | None) -> Any:
+    found, q, k, v = (_tokens_first(tensor, layout) for tensor in (result, q, k, v))
+    finite.mended(NAME, found, (q, k, v), scale, mask=mask, causal=causal)
     return result
 
 
-def _mend(result: Any, qkv: tuple[Any, Any, Any], mask: Any, layout: str, causal: bool, scale: float | None) -> None:
-    found, q, k, v = (_tokens_first(tensor, layout) for tensor in (result, *qkv))
-    finite.mended(NAME, found, (q, k, v), scale, mask=mask, causal=causal)
+def _mend_a_copy(result: Any, *call: Any) -> Any:
+    return _mend(result.clone(memory_format=torch.contiguous_format), *call)
 
 
 def _tokens_first(tensor: Any, layout: str) -> Any:
@@ -157,8 +188,7 @@ def _run(
             what = f"head size {q.shape[-1]}, {q.dtype}, {q.device}"
             say_once(SHIM, f"SageAttention cannot run {what} ({problem}), so that uses PyTorch's attention.")
         else:
-            _mend(result, (q, k, v), None, layout, causal, scale)
-            return result
+            return _mend(result, q, k, v, None, layout, causal, scale)
     current.run().fell_back(NAME, _unsupported.get(case, "it takes no mask"))
     q, k, v = (_tokens_first(tensor, layout) for tensor in (q, k, v))
     exact = finite.exact_attention(q, k, v, mask, causal, scale)
@@ -171,3 +201,7 @@ def _describe_result(q: Any, k: Any, v: Any, *options: Any) -> Any:
 
 _library.impl("sage_attention", _run, "CompositeExplicitAutograd")
 torch.library.register_fake("comfy_bundle::sage_attention", _describe_result, lib=_library)
+_library.impl("mended_attention", _mend_a_copy, "CompositeExplicitAutograd")
+torch.library.register_fake(
+    "comfy_bundle::mended_attention", lambda found, *call: found.new_empty(found.shape), lib=_library
+)

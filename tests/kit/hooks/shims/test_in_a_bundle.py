@@ -158,10 +158,13 @@ def test_sage_is_one_pure_operator_with_its_fallback_inside(shimmed, call, sage_
     assert facts["error"] < ROUNDING
 
 
-@pytest.mark.parametrize("call", ["sage_that_overflows", "compiled_sage_that_overflows"])
+@pytest.mark.parametrize(
+    "call",
+    ["in_sage", "with_an_option_that_sage_ignores", "in_packed_sequences", "in_sage_3", "beside_the_log_sum_exp"],
+)
 def test_what_sage_leaves_non_finite_is_redone_exactly(shimmed, call):
-    facts = shimmed.of(call)
-    assert facts["error"] < ROUNDING and facts["fallbacks"] == {"Sage": 1}
+    for error, fallbacks in shimmed.of(f"overflow_{call}")["eager_and_compiled"]:
+        assert error < ROUNDING and fallbacks == {"Sage": 1}
 
 
 def test_inductor_needs_no_shim_on_a_torch_without_distributed(unshimmed):
@@ -221,4 +224,16 @@ def test_the_fastest_attention_that_is_right_is_chosen_and_remembered(shimmed):
         "masked": {},
         "after a restart": {"Sage": 0},
         "long first run": {"Sage": 0},
+    }
+
+
+def test_a_first_call_at_a_new_size_is_left_for_idle_time_unless_the_run_repays_it(shimmed):
+    assert shimmed.of("first_calls_at_new_sizes")["used"] == {
+        "new size": ["PyTorch"],
+        "same size, after idle time": ["Sage"],
+        "long run": ["Sage"],
+        "a run that waits": ["Sage"],
+        "once Sage is known to start at once": ["Sage"],
+        "once cuDNN is known to plan": ["PyTorch"],
+        "once its plan is made": ["PyTorch cuDNN"],
     }

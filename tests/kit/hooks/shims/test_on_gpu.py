@@ -49,11 +49,10 @@ def test_cuda_graphs_are_recorded_only_with_the_native_allocator(allocator, tmp_
 
 @pytest.mark.skipif(not importlib.util.find_spec("sageattention"), reason="needs SageAttention")
 def test_sage_runs_in_one_graph_and_falls_back_for_what_it_cannot_do(tmp_path):
-    facts = facts_of(
-        ["sage_kernel", "sage_kernel_by_name", "sage_head_too_large", "sage_masked", "sage_on_extreme_values"], tmp_path
-    )
-    extreme = facts.pop("sage_on_extreme_values")
-    assert extreme.get("was_finite") is False and extreme["error"] < 0.1, extreme
+    extremes = ["sage_on_extreme_values", "packed_sage_on_extreme_values"]
+    facts = facts_of(["sage_kernel", "sage_kernel_by_name", "sage_head_too_large", "sage_masked", *extremes], tmp_path)
+    for extreme in map(facts.pop, extremes):
+        assert extreme.get("was_finite") is False and extreme["error"] < 0.1, extreme
     for kernel in (facts.pop("sage_kernel"), facts.pop("sage_kernel_by_name")):
         assert (kernel.get("k_intact"), kernel["log"]) == (True, []), kernel
         assert 0 < kernel["error"] < 0.1

@@ -91,6 +91,19 @@ def sage_on_extreme_values():
     return {"error": distance(sageattention.sageattn(q, k.clone(), v), exact), "was_finite": was_finite}
 
 
+def packed_sage_on_extreme_values():
+    import sageattention
+
+    q, k, v = torch.randn(3, 1000, 4, 128, device="cuda", dtype=torch.bfloat16)
+    v[:400, 0] *= 1e5
+    bounds, first = torch.tensor([0, 400, 1000], device="cuda", dtype=torch.int32), torch.arange(1000).cuda() < 400
+    heads_first = (tensor.transpose(0, 1)[None] for tensor in (q, k, v))
+    exact = torch.nn.functional.scaled_dot_product_attention(*heads_first, first[:, None] == first)[0].transpose(0, 1)
+    guarded = sageattention.sageattn_varlen
+    unguarded, got = (call(q, k.clone(), v, bounds, bounds, 600, 600) for call in (guarded.__wrapped__, guarded))
+    return {"error": distance(got, exact), "was_finite": bool(unguarded.isfinite().all())}
+
+
 def sage_head_too_large():
     return sage(320)
 

@@ -6,6 +6,7 @@ from unittest import mock
 import background
 import changing
 import kernels
+import overflows
 import torch
 from attention import compiled_sage
 from paged_model import WIDTH, compile_each_block, exact, manual_cast, new_patcher, node, vram
@@ -232,23 +233,6 @@ def sage_with_unsupported_head_size():
     return compiled_sage(head_size=48, layout="NHD")
 
 
-def sage_that_overflows(prepare=lambda function: function):
-    import sageattention
-
-    from compile_kit.hooks.shims.runs import current
-
-    q, k, v = torch.randn(3, 1, 2, 12, 64)
-    v[0, 1, 3] = 1e6
-    with current.sampling() as run:
-        result = prepare(lambda q, k, v: sageattention.sageattn(q, k, v))(q, k.clone(), v)
-    expected = torch.nn.functional.scaled_dot_product_attention(q, k, v)
-    return {"error": distance(result, expected), "fallbacks": run.fallbacks}
-
-
-def compiled_sage_that_overflows():
-    return sage_that_overflows(torch.compile(backend="eager", fullgraph=True))
-
-
 def sage_2_kernel_by_name():
     import sageattention
 
@@ -271,8 +255,8 @@ if __name__ == "__main__":
         *(patch_attached_later, patch_that_runs_another_paged_model, block_with_its_own_forward),
         *(cancel_inside_a_block, uncompiled_clone, copied_model),
         *(casts_disabled_by_another_node, cpu_function, graph_that_still_needs_cpp, cuda_graphs),
+        *overflows.PARTS,
         *(sage, sage_with_any_size, sage_masked, sage_with_unsupported_head_size, sage_2_kernel_by_name),
-        *(sage_that_overflows, compiled_sage_that_overflows),
         *changing.PARTS,
         *background.PARTS,
         *kernels.PARTS,

@@ -2,6 +2,7 @@
 values that overflow fp16."""
 
 import ctypes
+import itertools
 
 import torch
 
@@ -19,3 +20,12 @@ def sageattn(q, k, v, tensor_layout="HND", is_causal=False, sm_scale=None, smoot
     v = v.where(v.abs() < 65504, torch.inf)
     result = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=is_causal, scale=sm_scale)
     return result.transpose(1, 2) if tensor_layout == "NHD" else result
+
+
+def sageattn_varlen(q, k, v, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k, is_causal=False, sm_scale=None):
+    bounds = zip(itertools.pairwise(cu_seqlens_q), itertools.pairwise(cu_seqlens_k), strict=True)
+    parts = [(q[None, a:b], k[None, c:d], v[None, c:d]) for (a, b), (c, d) in bounds]
+    return torch.cat([_unwrapped(*part, "NHD", is_causal, sm_scale)[0] for part in parts])
+
+
+_unwrapped = sageattn
