@@ -10,11 +10,13 @@ import tempfile
 import traceback
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 from compile_kit.hooks.shims import status
+from compile_kit.hooks.shims.runs.settings import FAST_VARIABLE
 
 from . import comfyui
-from .cases import Settings
+from .cases import STOCK, Settings
 from .models import GGUF_PACKAGE, MODELS
 from .stack import call_in_one_chunk
 from .turns import Alone
@@ -45,18 +47,22 @@ def run_side(model: str, side: str, settings: Settings, alone: Alone) -> None:
 
 
 def _measure(model: str, side: str, settings: Settings, alone: Alone, facts: Any, save: Callable[[], None]) -> None:
-    comfyui.start(settings.comfyui)
+    with mock.patch.dict(os.environ, {FAST_VARIABLE: "1"}):
+        comfyui.start(settings.comfyui)
     if settings.gguf:
         comfyui.load_node_pack(GGUF_PACKAGE, settings.gguf)
 
     import torch
 
-    from . import procedures
+    from . import comparisons, timings
+    from .trial import Trial
 
     facts["machine"] = {"gpu": torch.cuda.get_device_name(), "system": platform.system()}
     facts["versions"] = {"ComfyUI": importlib.import_module("comfyui_version").__version__} | _versions()
     with torch.inference_mode():
-        call_in_one_chunk(getattr(procedures, side), procedures.Trial(MODELS[model], settings, alone, facts, save))
+        trial = Trial(MODELS[model], settings, alone, facts, save)
+        for step in [timings.stock] if side == STOCK else [timings.launcher, comparisons.compare_all]:
+            call_in_one_chunk(step, trial)
     if status.reasons:
         raise RuntimeError(f"Shims stepped aside, so the figures are not theirs: {status.reasons}")
 
