@@ -70,8 +70,10 @@ def test_a_compiled_write_reaches_a_writable_weight(real):
     assert real.of("weight_that_is_written_to")["error"] == 0
 
 
-@pytest.mark.parametrize(("part", "products"), [("int8_blocks", 2), ("longer_linear_input_act", 3)])
-def test_int8_products_are_inside_the_blocks_graph(real, part, products):
+@pytest.mark.parametrize(
+    ("part", "products"), [("int8_blocks", 2), ("longer_linear_input_act", 3), ("int8_with_an_unknown_setting", 0)]
+)
+def test_int8_products_of_a_known_layout_are_inside_the_blocks_graph(real, part, products):
     facts = real.of(part)
     assert (facts["states"], facts["products"], facts["graphs"]) == (["compiled"], products, 1)
     assert facts["error"] < ROUNDING

@@ -2,11 +2,13 @@
 
 import itertools
 import weakref
+from dataclasses import fields
 from typing import Any, NamedTuple
 
 import torch
 
 ATTRIBUTE = "_comfy_bundle_slot"
+INT8_SETTINGS = ("scale", "orig_dtype", "orig_shape", "convrot", "convrot_groupsize")
 
 _layers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 _numbers = itertools.count()
@@ -73,9 +75,13 @@ class Slot:
 
 def _int8_layout(weight: Any) -> int | None:
     """The size of ConvRot's groups, 0 for INT8 without them, and None for any other weight."""
-    if getattr(weight, "_layout_cls", None) != "TensorWiseINT8Layout" or getattr(weight._params, "transposed", False):
+    if getattr(weight, "_layout_cls", None) != "TensorWiseINT8Layout":
         return None
-    return int(weight._params.convrot_groupsize) if getattr(weight._params, "convrot", False) else 0
+    params = weight._params
+    # Any other setting, such as `transposed` or `tiled`, may change what the bytes mean.
+    if any(getattr(params, field.name) != field.default for field in fields(params) if field.name not in INT8_SETTINGS):
+        return None
+    return int(params.convrot_groupsize) if getattr(params, "convrot", False) else 0
 
 
 def assign_slot(layer: Any) -> None:

@@ -1,6 +1,7 @@
 """Blocks of ComfyUI's own INT8 ConvRot layers, on comfy-kitchen's CPU kernels."""
 
 import json
+from dataclasses import dataclass
 from unittest import mock
 
 import comfy.model_patcher
@@ -60,6 +61,20 @@ def against_eager(finish):
 
 def int8_blocks():
     return against_eager(lambda layer, hidden, x: x + comfy.ops.linear_input_act(layer, hidden, "swiglu"))
+
+
+def int8_with_an_unknown_setting():
+    layout = comfy.quant_ops.TensorWiseINT8Layout
+
+    @dataclass(frozen=True)
+    class Params(layout.Params):
+        shuffled: bool = False
+
+        def __post_init__(self):
+            vars(self)["shuffled"] = True
+
+    with mock.patch.object(layout, "Params", Params):
+        return int8_blocks()
 
 
 def longer_linear_input_act():

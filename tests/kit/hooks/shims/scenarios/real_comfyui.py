@@ -239,7 +239,7 @@ def real_sage():
 
 if __name__ == "__main__":
     import families
-    from int8_model import int8_blocks, longer_linear_input_act
+    from int8_model import int8_blocks, int8_with_an_unknown_setting, longer_linear_input_act
 
     report(
         *(unet_with_perturbed_attention, unet_with_free_u, skipped_layers_without_dynamic_vram, late_hook, late_lora),
@@ -251,6 +251,7 @@ if __name__ == "__main__":
             record_of_runs,
             idle_queue,
         ),
-        *(kitchen_attention_in_containers, weight_that_is_written_to, int8_blocks, longer_linear_input_act, real_sage),
+        *(kitchen_attention_in_containers, weight_that_is_written_to, real_sage),
+        *(int8_blocks, int8_with_an_unknown_setting, longer_linear_input_act),
         *families.PARTS,
     )
