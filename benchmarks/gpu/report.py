@@ -36,9 +36,11 @@ BUSY: Columns = {
 }
 CLOCK: Columns = {
     "First image, s": _wait("first_image_s"),
-    "At a new prompt length, s": _wait("new_prompt_s"),
+    "Second image, s": _wait("second_image_s"),
+    "At a second prompt length, s": _wait("new_prompt_s"),
+    "At a third, s": _wait("third_prompt_s"),
     "Step, ms": _pair("step_ms"),
-    "At that length, ms": _pair("new_prompt_step_ms"),
+    "At the third length, ms": _pair("new_prompt_step_ms"),
     "Under pressure, ms": _pair("pressure_step_ms"),
 }
 

@@ -39,8 +39,8 @@ def judge(results: Results) -> list[Verdict]:
     def gains(names: Iterable[str], baseline: str) -> list[float]:
         return [gain(results[name], baseline) for name in names]
 
-    def worst_wait(key: str) -> float:
-        return float(max(result[FAST][key] / result[STOCK][key] for result in results.values()))
+    def worst_wait(*keys: str) -> float:
+        return float(max(result[FAST][key] / result[STOCK][key] for result in results.values() for key in keys))
 
     def worst_step(*keys: str) -> float:
         return float(max(side[key]["fast"] / side[key]["eager"] for side in fast for key in keys if key in side))
@@ -68,7 +68,11 @@ def judge(results: Results) -> list[Verdict]:
             lambda: sum(result[STOCK]["digest"] != result[FAST]["digest"] for result in results.values()),
         ),
         _at_most("First image with a cold cache / eager's, worst model", 1.1, lambda: worst_wait("first_image_s")),
-        _at_most("First image at a new prompt length / eager's, worst model", 1.1, lambda: worst_wait("new_prompt_s")),
+        _at_most(
+            "First image at a new prompt length / eager's, worst model",
+            1.1,
+            lambda: worst_wait("new_prompt_s", "third_prompt_s"),
+        ),
         _at_most("Step / eager's, worst model", 1.02, lambda: worst_step("step_ms", "new_prompt_step_ms")),
         _at_most("The same under memory pressure", 1.02, lambda: worst_step("pressure_step_ms")),
         _at_most(

@@ -22,7 +22,8 @@ def missed(monkeypatch):
 @pytest.fixture
 def results(missed):
     def result():
-        steps, times = {"fast": 5.0, "eager": 9.0}, {"first_image_s": 3.0, "new_prompt_s": 1.0, "digest": "a"}
+        steps = {"fast": 5.0, "eager": 9.0}
+        times = {"first_image_s": 3.0, "new_prompt_s": 1.0, "third_prompt_s": 1.0, "digest": "a"}
         fast = {"busy_ms": {"attention": 6.0, "fast": 5.0}, "noise": 0.01, "pressure_resident": 0.3}
         fast |= {"step_ms": steps, "pressure_step_ms": steps.copy()}
         fast["changes"] = {"LoRA": {"error": 0.01, "effect": 0.3, "state": "compiled"}}
@@ -46,6 +47,7 @@ def test_the_page_shows_every_miss(missed):
         ("flux/fast/digest", "b", "any bit"),
         ("flux/fast/first_image_s", 3.4, "cold cache"),
         ("flux/fast/new_prompt_s", 1.2, "new prompt length"),
+        ("flux/fast/third_prompt_s", 1.2, "new prompt length"),
         ("flux/fast/step_ms/fast", 9.3, "Step / eager's"),
         ("flux/fast/pressure_step_ms/fast", 9.3, "The same under memory pressure"),
         ("flux/fast/pressure_resident", 1.0, "Share of the weights"),
