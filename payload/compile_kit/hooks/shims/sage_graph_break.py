@@ -12,11 +12,12 @@ import torch
 
 from compile_kit.hooks.shims.kernels import finite
 from compile_kit.hooks.shims.runs import current
+from compile_kit.hooks.shims.sage_patches import guard_patches as guard_patches
 from compile_kit.hooks.shims.status import UnknownShape, first_line, say_once
 from compile_kit.hooks.shims.wrapping import Function, require_function, standing_in_for
 
 SHIM = finite.SHIM
-NAME = "Sage"
+NAME = finite.SAGE
 # Sage 2 also exports each kernel that `sageattn` chooses between, and some nodes call those.
 SAGE_2_PREFIX = "sageattn_qk_"
 SAGE_3, PACKED = "sageattn3_blackwell", "sageattn_varlen"

@@ -8,6 +8,8 @@ from typing import Any
 from compile_kit.hooks.shims.status import UnknownShape
 
 Function = Callable[..., Any]
+# On a patch that is not to be traced, the attribute that tells the user why.
+EAGER_BECAUSE = "comfy_bundle_eager_because"
 
 
 def require_function(owner: Any, name: str, *parameters: str, exact: bool = False) -> Function:

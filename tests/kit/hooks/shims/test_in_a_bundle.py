@@ -167,6 +167,16 @@ def test_what_sage_leaves_non_finite_is_redone_exactly(shimmed, call):
         assert error < ROUNDING and fallbacks == {"Sage": 1}
 
 
+def test_a_memory_efficient_sage_patch_keeps_its_saving_until_it_overflows(shimmed):
+    facts = shimmed.of("overflow_in_a_memory_efficient_patch")
+    assert facts["calls"] == [
+        {"is_right": True, "freed": [True], "redone": 0},
+        {"is_right": True, "freed": [True, False], "redone": 1},
+        {"is_right": True, "freed": [False], "redone": 1},
+    ]
+    assert facts["summary"][0] == "eager" and "memory-efficient" in facts["summary"][1]
+
+
 def test_inductor_needs_no_shim_on_a_torch_without_distributed(unshimmed):
     facts = unshimmed.of("inductor_without_distributed")
     assert (facts["available"], facts["groups"], facts["graphs"]) == (False, {}, 1)

@@ -47,6 +47,11 @@ def test_cuda_graphs_are_recorded_only_with_the_native_allocator(allocator, tmp_
         assert facts["error"] < 1e-3
 
 
+def test_a_block_with_a_nodes_own_triton_kernel_is_refused_in_plain_words(tmp_path):
+    (facts,) = facts_of(["node_with_a_triton_kernel"], tmp_path).values()
+    assert "a Triton kernel of its own" in facts["raised"]
+
+
 @pytest.mark.skipif(not importlib.util.find_spec("sageattention"), reason="needs SageAttention")
 def test_sage_runs_in_one_graph_and_falls_back_for_what_it_cannot_do(tmp_path):
     extremes = ["sage_on_extreme_values", "packed_sage_on_extreme_values"]

@@ -20,7 +20,7 @@ from compile_kit.hooks.shims.graphs.tracing import NO_GRAPH, Request, Tracer
 from compile_kit.hooks.shims.kernels import attention
 from compile_kit.hooks.shims.runs import chores, current, measurements, settings
 from compile_kit.hooks.shims.status import first_line, say_once
-from compile_kit.hooks.shims.wrapping import Function
+from compile_kit.hooks.shims.wrapping import EAGER_BECAUSE, Function
 
 PREPARING = "its kernels are compiled in the background, for a later run"
 TRACED_ONLY = "its graphs use torch's own kernels, since the CPU has no C++ compiler"
@@ -144,6 +144,9 @@ class _Call:
     def _ask_for_graph(self) -> None:
         if failure := _failures.get(self._block, {}).get(self.outline):
             raise _Eager(failure)
+        for layer in self._block.modules():
+            if reason := getattr(vars(layer).get("forward"), EAGER_BECAUSE, ""):
+                raise _Eager(reason)
         tracer, block, outline = self.kind.tracer, self._block, self.outline
         if self._waits:
             _trace(tracer, block, outline, self._given)

@@ -72,6 +72,8 @@ def program_of(graph_module: Any) -> Program:
     calls = [node for node in nodes if node.op in ("call_function", "call_method")]
     if len(holders) + len(calls) + 1 != len(nodes):
         raise NotPortable("its graph holds constants or subgraphs")
+    if any("triton_kernel" in str(node.target) for node in calls):
+        raise NotPortable("a node has put a Triton kernel of its own into it")
     places = {node: Earlier(index) for index, node in enumerate([*holders, *calls])}
 
     def plain(values: Any) -> Any:

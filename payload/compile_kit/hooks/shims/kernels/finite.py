@@ -11,6 +11,7 @@ from compile_kit.hooks.shims.runs import current
 from compile_kit.hooks.shims.status import first_line, say_once
 
 SHIM = "sage-graph-break"
+SAGE = "Sage"
 REASON = "its result was not finite"
 # For each attention and card: the number of the last call that was mended there, and how many were.
 _tallies: dict[tuple[str, Any], Any] = {}

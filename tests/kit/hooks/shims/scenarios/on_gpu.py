@@ -7,6 +7,8 @@ from compile_kit.hooks import shims
 shims.install()
 
 import torch  # noqa: E402
+import triton  # noqa: E402
+import triton.language as tl  # noqa: E402
 from scenario import distance, report  # noqa: E402
 from torch._inductor import metrics  # noqa: E402
 
@@ -110,6 +112,21 @@ def sage_head_too_large():
 
 def sage_masked():
     return sage(128, attn_mask=torch.rand(1, 1, 500, 500, device="cuda") > 0.5)
+
+
+def node_with_a_triton_kernel():
+    from compile_kit.hooks.shims.graphs.tracing import Request, Tracer
+
+    @triton.jit
+    def clear(place):
+        tl.store(place, 0.0)
+
+    def block(x):
+        clear[(1,)](x)
+        return x + 1
+
+    x = torch.ones(4, device="cuda")
+    Tracer(Request(), x.device).trace(block, (x,), {})
 
 
 report(*(globals()[name] for name in sys.argv[1:]))

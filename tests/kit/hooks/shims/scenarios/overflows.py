@@ -2,15 +2,19 @@
 
 import sys
 import tempfile
+import weakref
 from pathlib import Path
+from types import MethodType
 from unittest import mock
 
 import torch
+from paged_model import WIDTH, new_patcher, node
 from scenario import distance
 
 from compile_kit.hooks.shims.runs import current
 
 exact = torch.nn.functional.scaled_dot_product_attention
+freed = []
 # Sage 3's parameters, on a kernel that Dynamo can trace.
 SAGE_3 = """
 import torch
@@ -79,7 +83,43 @@ def overflow_beside_the_log_sum_exp():
     return against_exact(scaled, lambda q, k, v: exact(q, k, v) * (q @ k.mT).logsumexp(-1, keepdim=True))
 
 
+def _sageattn_int8_fp8_nhd(qkv, dtype):
+    """Named and called as in KJNodes."""
+    q, k, v = (tensor.transpose(1, 2) for tensor in qkv)
+    result, handed_over = exact(q, k, v.where(v.abs() < 65504, torch.inf)).transpose(1, 2), weakref.ref(qkv[2])
+    qkv.clear()
+    del q, k, v
+    freed.append(handed_over() is None)
+    return result
+
+
+def overflow_in_a_memory_efficient_patch():
+    def inputs(x):
+        return [x[None, :, None].tanh(), x[None, :, None].cos(), x[None, :, None] * 1]
+
+    def patch(layer, x):
+        x = x.pop() if isinstance(x, list) else x
+        return _sageattn_int8_fp8_nhd(inputs(x), x.dtype)[0, :, 0].nan_to_num(0, 0, 0)  # As an 8-bit layer would.
+
+    def outcome(size, hand_over=lambda x: x):
+        x = torch.randn(5, WIDTH) * size
+        freed.clear()
+        with current.sampling() as run:
+            error = distance(layer(hand_over(x)), exact(*(tensor[:, :, 0] for tensor in inputs(x)))[0])
+        return {"is_right": error < 1e-5, "freed": list(freed), "redone": run.fallbacks["Sage"]}
+
+    patcher = node(new_patcher(), "eager")
+    patcher.sample(torch.randn(5, WIDTH))
+    for index, block in enumerate(patcher.model.diffusion_model.blocks):
+        layer = block.second
+        patcher.add_object_patch(f"diffusion_model.blocks.{index}.second.forward", MethodType(patch, layer))
+    patcher.sample(torch.randn(5, WIDTH))
+    summary = current.last_ended.summary()
+    return {"summary": summary, "calls": [outcome(1), outcome(1e6), outcome(1e6, lambda x: [x])]}
+
+
 PARTS = (
+    overflow_in_a_memory_efficient_patch,
     overflow_in_sage,
     overflow_with_an_option_that_sage_ignores,
     overflow_in_packed_sequences,

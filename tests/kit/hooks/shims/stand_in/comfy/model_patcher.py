@@ -7,7 +7,13 @@ from comfy.memory_management import vram
 _addresses = itertools.count()
 
 
-class ModelPatcherDynamic:
+class ModelPatcher:
+    def add_object_patch(self, name, obj):
+        owner, _, attribute = name.rpartition(".")
+        setattr(self.model.get_submodule(owner), attribute, obj)
+
+
+class ModelPatcherDynamic(ModelPatcher):
     def __init__(self, model):
         self.model, self.dynamic, self.lora = model, True, 0.0
         self.wrappers, self.model_options = {}, {}
