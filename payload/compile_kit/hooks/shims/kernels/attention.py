@@ -86,15 +86,16 @@ def _heads_first(*tensors: Any) -> list[Any]:
 
 
 def _run(q: Any, k: Any, v: Any, scale: float | None, may_round: bool) -> Any:
-    run, key = current.run(), (q.shape, k.shape, q.dtype, may_round)
+    size = (q.shape, k.shape, q.dtype)
+    run, key = current.run(), (size, may_round)
     if key not in run.decided:
         gains = {name: gain for name, gain in _gains(q, k, v).items() if name in (KERNELS if may_round else EXACT)}
-        run.decided[key] = (list(gains), []) if settings.waits() else first_calls.divide(gains, key)
+        run.decided[key] = (list(gains), []) if settings.waits() else first_calls.divide(gains, size)
     names, later = run.decided[key]
     if later and (layout := (key, q.stride(), k.stride(), v.stride())) not in run.decided:
         run.decided[layout] = True
         for name in later:
-            first_calls.put_off(name, key, functools.partial(KERNELS[name], scale=scale), (q, k, v))
+            first_calls.put_off(name, size, functools.partial(KERNELS[name], scale=scale), (q, k, v))
     for name in list(names):
         run.attention_calls[name] += 1
         try:
@@ -138,6 +139,7 @@ def _gains(q: Any, k: Any, v: Any) -> dict[str, float]:
 
 
 def _candidates(q_shape: Any, k_shape: Any, dtype: Any, device: Any) -> dict[str, Callable[[], Any]]:
+    first_calls.timed_sizes.add((q_shape, k_shape, dtype))
     place = {"dtype": dtype, "device": device, "generator": torch.Generator(device).manual_seed(0)}
     q, k, v = (torch.randn(shape, **place) for shape in (q_shape, k_shape, k_shape))
     names = [name for name in KERNELS if name != "Sage" or triton_multiplies_int8(device)]

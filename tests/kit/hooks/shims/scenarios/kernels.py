@@ -97,6 +97,7 @@ def _restart():
     measurements._answers.cache_clear()
     first_calls._called.clear()
     first_calls._losses.clear()
+    first_calls.timed_sizes.clear()
 
 
 def _attend(size=1.0, steps=1000, tokens=64, **options):
@@ -130,7 +131,9 @@ def first_calls_at_new_sizes():
         return names
 
     with _a_card():
-        then_idle(64)
+        for tokens in (16, 32, 64, 128):
+            then_idle(tokens)  # Has the kernels timed,
+            then_idle(tokens)  # and then called again at a size that they know.
         used = {"new size": then_idle(65), "same size, after idle time": then_idle(65), "long run": then_idle(66, 500)}
         with mock.patch.dict(os.environ, COMFY_BUNDLE_WAIT_FOR_COMPILE="1"):
             used["a run that waits"] = then_idle(67)
