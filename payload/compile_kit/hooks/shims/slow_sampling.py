@@ -66,9 +66,15 @@ def _load_ahead() -> None:
     """ComfyUI is idle after its start, so the first run need not pay for this."""
     from compile_kit.hooks.shims.runs import measurements
 
-    measurements.folder(sys.modules["comfy.model_management"].get_torch_device())
+    device = sys.modules["comfy.model_management"].get_torch_device()
+    measurements.folder(device)
     if paging.is_active():
         importlib.import_module("compile_kit.hooks.shims.aimdo_recompiles.blocks")
+    if device.type == "cuda":  # cuBLAS, cuDNN and the attention kernels are each loaded at their first call.
+        some, functions = torch.zeros(64, 64, 8, 64, dtype=torch.float16, device=device), torch.nn.functional
+        functions.linear(some, some[0, :, 0].contiguous(), some[0, 0, 0])
+        functions.conv2d(some, some[:, :, :3, :3].contiguous())
+        sys.modules["comfy.ops"].scaled_dot_product_attention(some, some, some)
 
 
 def _count(module: ModuleType | None, name: str, attention: str) -> None:
