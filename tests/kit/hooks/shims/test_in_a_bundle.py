@@ -200,6 +200,17 @@ def test_every_run_is_right_while_another_process_compiles(shimmed, step, state,
     assert facts["error"] < ROUNDING
 
 
+def test_long_calls_are_repeated_only_as_often_as_it_takes_to_tell_the_faster(shimmed):
+    timings = shimmed.of("whole_life")["timings_of_long_calls"]
+    assert timings == [["compiled", 6], ["compiled", 0], ["compiled", 2], ["eager", 2]]
+
+
+def test_a_rehearsal_touches_no_layer_and_no_seed(shimmed):
+    facts = shimmed.of("rehearsal_without_a_model")
+    assert facts["seen"] == {"product": [5, 8], "blank": True, "random for attention": True}
+    assert facts["keeps_the_seed"]
+
+
 def test_no_run_waits_for_the_compile_or_changes_its_kernels_midway(shimmed):
     facts = shimmed.of("whole_life")
     assert not facts["first_run"]["has_child"] and facts["run_after_a_killed_child"]["has_child"]

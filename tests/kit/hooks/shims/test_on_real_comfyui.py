@@ -83,6 +83,7 @@ def test_int8_products_of_a_known_layout_are_inside_the_blocks_graph(real, part,
 def test_a_graph_from_the_background_serves_a_prompt_length_that_it_has_not_seen(real, family):
     facts = real.of(family)
     assert (facts["state"], facts["reason"]) == ("compiled", "") and facts["error"] < 0.03
+    assert facts["rehearsals"] > 0
 
 
 def test_the_real_sage_is_one_graph_and_falls_back_with_no_card(real):

@@ -1,10 +1,11 @@
 """Runs one call of a block: by its graph if that is ready, right and faster, and else by its own Python."""
 
+import gc
 import weakref
 from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import comfy.model_management
@@ -18,6 +19,7 @@ from compile_kit.hooks.shims.graphs import blanks
 from compile_kit.hooks.shims.graphs.builds import Untried
 from compile_kit.hooks.shims.graphs.tracing import NO_GRAPH, Request, Tracer
 from compile_kit.hooks.shims.kernels import attention
+from compile_kit.hooks.shims.kernels.choosing import WORTHWHILE
 from compile_kit.hooks.shims.runs import chores, current, measurements, settings
 from compile_kit.hooks.shims.status import first_line, say_once
 from compile_kit.hooks.shims.wrapping import EAGER_BECAUSE, Function
@@ -166,6 +168,7 @@ class _Call:
             finally:
                 for slot, tensors in zip(slots, before, strict=True):
                     slot.hold(tensors)
+            gc.collect()  # Tracing leaves so many objects that Python would soon stop a run to look at them all.
 
         if torch.is_autocast_enabled(self._device.type):
             raise _Eager("it runs under autocast")
@@ -191,11 +194,18 @@ class _Call:
         verdicts, size_class = untried.build.verdicts, untried.size_class
         weights = {id(tensor) for _, slot in self.layers for tensor in slot.held()}
         writable = [value for value in untried.inputs if id(value) not in weights]
+        spent: dict[str, float] = {}
+
+        def timed(name: str, work: Function, *given: Any) -> Any:
+            start = measurements.clock_ms(self._device)
+            result = work(*given)
+            spent[name] = measurements.clock_ms(self._device) - start
+            return result
+
+        compiled = partial(timed, "compiled", self.kind.tracer.run, *self._given)
         verdicts[size_class] = ""  # For now, so that it runs.
         try:
-            problem = comparing.problem_with(
-                lambda: self.kind.tracer.run(*self._given), self._eager, untried.inputs, writable
-            )
+            problem = comparing.problem_with(compiled, partial(timed, "eager", self._eager), untried.inputs, writable)
         finally:
             del verdicts[size_class]
         if problem == comparing.NO_ROOM:  # A later run may have more.
@@ -208,6 +218,8 @@ class _Call:
             return
         if times := measurements.recall(self._device, _question(untried)):
             verdicts[size_class] = _slowness(times)
+        elif measurements.STEADY_MS < spent["compiled"] < WORTHWHILE * spent["eager"]:
+            return  # Long calls are dear to repeat, and these two have shown enough.
         # Weights that do not stay in VRAM would be uploaded at each repeat, and a prefetched one patched again.
         elif all(slot.resident or not slot.paged for _, slot in self.layers):
             raise _Untimed(untried, writable)

@@ -4,6 +4,7 @@ import hashlib
 import pickle
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,8 @@ import torch
 
 from compile_kit.hooks.shims.graphs.background import compiler
 from compile_kit.hooks.shims.graphs.programs import Program
-from compile_kit.hooks.shims.runs import chores, current, measurements
+from compile_kit.hooks.shims.graphs.rehearsal import rehearse
+from compile_kit.hooks.shims.runs import chores, current, measurements, settings
 from compile_kit.hooks.shims.status import first_line
 from compile_kit.hooks.shims.wrapping import Function
 
@@ -89,10 +91,10 @@ class BackgroundGraph(Graph):
                 job.with_suffix(".guard").unlink(missing_ok=True)
                 compiler.submit(job, pickle.dumps((self._program.pickled(), self._device, sizes, self._options)))
             self._known[job] = Build(job.stem)
-            chores.add(job, lambda: self._load(job))
+            chores.add(job, lambda: self._load(job, sizes))
         return self._known[job]
 
-    def _load(self, job: Path) -> bool:
+    def _load(self, job: Path, sizes: tuple[int, ...]) -> bool:
         build = self._known[job]
         try:
             if compiler.is_busy_with(job):
@@ -101,6 +103,9 @@ class BackgroundGraph(Graph):
                 build.failure = job.with_suffix(".error").read_text(encoding="utf-8")
             else:
                 build.function = torch._inductor.CompiledArtifact.load(path=str(job.with_suffix(".bin")))
+                if not settings.waits():
+                    with suppress(Exception):  # A fault shows again at the first real call, which reports it.
+                        rehearse(build.function, self._program, sizes, self._device)
                 build.ready_since = current.next_number()
         except Exception as error:  # Whatever is wrong with its files, the next start makes them again.
             build.failure = first_line(error)

@@ -16,10 +16,8 @@ from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 from torch.fx.node import map_aggregate
-from torch.utils._sympy.interp import sympy_interp
-from torch.utils._sympy.reference import PythonReferenceAnalysis
 
-from compile_kit.hooks.shims.graphs.programs import Earlier, Program, Step, TensorInput
+from compile_kit.hooks.shims.graphs.programs import Earlier, Program, Step
 
 # Each of these would time kernels: here, on a card that is busy and full, or later in the user's run.
 OPTIONS = {
@@ -43,7 +41,7 @@ def compile_to(path: Path, program: Program, sizes: Sequence[int], options: dict
     with torch.no_grad():
         # Only the operators' Python forms can work on sizes that are symbols.
         with mode, enable_python_dispatcher():
-            inputs = [_example(described, symbols) for described in program.inputs]
+            inputs = program.examples(symbols)
             graph = make_fx(lambda *values: _interpret(program, list(values)))(*inputs)
         with torch._guards.tracing(torch._guards.TracingContext(mode)), _terse_inductor():
             compiled = torch._inductor.standalone_compile(
@@ -62,13 +60,6 @@ def _symbolic(shapes: Any, size: int, source: Any) -> Any:
     # Sizes that are equal share a symbol. The condition then says so, and the kernels are simpler.
     symbol = shapes.create_symbol(size, source, DimDynamic.DUCK, positive=True if size > 0 else None)
     return shapes.create_symintnode(symbol, hint=size, source=source)
-
-
-def _example(described: Any, symbols: dict[Any, Any]) -> Any:
-    if isinstance(described, TensorInput):
-        shape, strides = ([_example(size, symbols) for size in sizes] for sizes in (described.shape, described.strides))
-        return torch.empty_strided(shape, strides, dtype=described.dtype, device=described.device)
-    return described if isinstance(described, int) else sympy_interp(PythonReferenceAnalysis, symbols, described)
 
 
 def _interpret(program: Program, values: list[Any]) -> Any:

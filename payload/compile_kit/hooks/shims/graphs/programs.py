@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 from torch.fx.node import map_aggregate
+from torch.utils._sympy.interp import sympy_interp
+from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 
 class NotPortable(Exception):
@@ -52,6 +54,10 @@ class Program:
     def sizes(self, inputs: Sequence[Any]) -> tuple[int, ...]:
         return tuple(inputs[place] for place in self.symbols.values())
 
+    def examples(self, sizes: dict[Any, Any]) -> list[Any]:
+        """Its inputs, given each symbol's size. The tensors' memory is not filled."""
+        return [_example(described, sizes) for described in self.inputs]
+
     def pickled(self) -> bytes:
         stream = io.BytesIO()
         pickler = _Pickler(stream)
@@ -64,6 +70,13 @@ class Program:
 
     def digest(self) -> str:
         return hashlib.sha256(self.pickled()).hexdigest()[:24]
+
+
+def _example(described: Any, symbols: dict[Any, Any]) -> Any:
+    if isinstance(described, TensorInput):
+        shape, strides = ([_example(size, symbols) for size in sizes] for sizes in (described.shape, described.strides))
+        return torch.empty_strided(shape, strides, dtype=described.dtype, device=described.device)
+    return described if isinstance(described, int) else sympy_interp(PythonReferenceAnalysis, symbols, described)
 
 
 def program_of(graph_module: Any) -> Program:

@@ -55,9 +55,8 @@ def measure(device: Any, question: str, candidates: Candidates, allowed_error: f
             if measurements.distance(found, expected) <= allowed_error:
                 del found
                 once = measurements.milliseconds(work, device, 1)
-                times[name] = (
-                    once if once > 20 else measurements.milliseconds(work, device, min(int(20 / once) + 1, 20))
-                )
+                repeats = min(int(measurements.STEADY_MS / once) + 1, 20)
+                times[name] = once if repeats == 1 else measurements.milliseconds(work, device, repeats)
     except torch.OutOfMemoryError:
         return
     measurements.remember(device, question, times)

@@ -21,23 +21,31 @@ from compile_kit.errors import BundleError
 from compile_kit.system.files import write_atomically
 
 PACKAGES = ("triton", "triton-windows", "comfy-kitchen", "sageattention")
+# Work that takes this long varies so little that one timing is enough.
+STEADY_MS = 20
 
 
 def milliseconds(work: Callable[[], object], device: Any, repeats: int) -> float:
     """By the clock, so that Python's share counts where the card has to wait for it. Call `work` once before."""
-    wait = torch.cuda.synchronize if device.type == "cuda" else lambda device: None
-    wait(device)
-    start = time.perf_counter()
+    start = clock_ms(device)
     for _ in range(repeats):
         work()
-    wait(device)
-    return 1000 * (time.perf_counter() - start) / repeats
+    return (clock_ms(device) - start) / repeats
+
+
+def clock_ms(device: Any) -> float:
+    """Once the card has done its work."""
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+    return 1000 * time.perf_counter()
 
 
 def side_by_side(works: dict[str, Callable[[], object]], device: Any) -> dict[str, float]:
     """The median milliseconds of each. They take turns, since a card slows down as it warms up."""
     names = list(works)
-    turns = [(name, milliseconds(works[name], device, 1)) for name in (*names, *names[::-1], *names)]
+    turns = [(name, milliseconds(works[name], device, 1)) for name in names]
+    if min(time for _, time in turns) < STEADY_MS:
+        turns += [(name, milliseconds(works[name], device, 1)) for name in (*names[::-1], *names)]
     return {name: statistics.median(time for whose, time in turns if whose == name) for name in names}
 
 

@@ -8,14 +8,17 @@ import time
 from pathlib import Path
 from unittest import mock
 
+import sympy
 import torch
 from paged_model import WIDTH, exact, new_patcher, vram
 from scenario import distance, lacking_in_wine
 
-from compile_kit.hooks.shims.aimdo_recompiles import block_calls
+from compile_kit.hooks.shims.aimdo_recompiles import block_calls, layer_ops
 from compile_kit.hooks.shims.aimdo_recompiles.blocks import BlockCompiler
 from compile_kit.hooks.shims.graphs import tracing
 from compile_kit.hooks.shims.graphs.background import compiler
+from compile_kit.hooks.shims.graphs.programs import Program, TensorInput
+from compile_kit.hooks.shims.graphs.rehearsal import rehearse
 from compile_kit.hooks.shims.runs import chores, current, measurements, settings
 
 lacking_in_wine()
@@ -112,10 +115,44 @@ def graph_that_is_slower():
     return next_run()
 
 
+def timings_of_long_calls():
+    """For each pair of times: the state, and the blocks that were run only to be timed."""
+
+    def timings(eager, compiled):
+        restart()
+        (measurements.folder(torch.device("cpu")) / "measured.json").unlink(missing_ok=True)
+        with (
+            mock.patch.object(measurements, "clock_ms", side_effect=[0, eager, 0, compiled]),
+            mock.patch.object(measurements, "milliseconds", side_effect=milliseconds) as timed,
+            mock.patch.dict(MILLISECONDS, eager=eager, compiled=compiled),
+        ):
+            return [next_run()["state"], timed.call_count]
+
+    return [timings(9, 5), timings(90, 50), timings(90, 89), timings(90, 95)]
+
+
 def new_size_whose_child_always_dies():
     first = sample(rows=5)
     chores.do_all(lambda: compiler.child and compiler.child.process.kill())
     return sample(rows=5) | {"first": first["state"]}
+
+
+def rehearsal_without_a_model():
+    seen = {}
+
+    def build(rows, x, handle):
+        seen["product"] = list(torch.ops.comfy_bundle.paged_linear(x, handle, 8).shape)
+        q = x.view(1, rows, 1, WIDTH)
+        seen["blank"] = not x.any()
+        torch.ops.comfy_bundle.sage_attention(q, q, q, None, "sageattn", "NHD", False, None, None, None)
+        seen["random for attention"] = bool(q.all())
+
+    rows = sympy.Symbol("rows", integer=True)
+    tensors = TensorInput((rows, WIDTH), (WIDTH, 1), torch.float32, "cpu"), TensorInput((), (), torch.int64, "cpu")
+    state = torch.get_rng_state()
+    with mock.patch.object(layer_ops, "layer_of", side_effect=AssertionError):
+        rehearse(build, Program((rows, *tensors), {rows: 0}, (), None), [5], torch.device("cpu"))
+    return {"seen": seen, "keeps_the_seed": torch.equal(state, torch.get_rng_state())}
 
 
 def killed_comfyui():
@@ -155,7 +192,7 @@ def whole_life():
     """One part, since Dynamo is reset between parts."""
     steps = (
         *(first_run, run_after_a_killed_child, cancel_while_waiting, run_during_which_the_build_arrives, next_run),
-        *(new_size_whose_child_always_dies, after_a_restart, graph_that_is_slower),
+        *(new_size_whose_child_always_dies, after_a_restart, graph_that_is_slower, timings_of_long_calls),
     )
     settings_now = {settings.WAIT_VARIABLE: "0", "TORCHINDUCTOR_CACHE_DIR": tempfile.mkdtemp()}
     measurements.folder.cache_clear()
@@ -166,4 +203,4 @@ def whole_life():
         return {step.__name__: step() for step in steps}
 
 
-PARTS = (whole_life, killed_comfyui)
+PARTS = (whole_life, rehearsal_without_a_model, killed_comfyui)

@@ -12,7 +12,7 @@ from scenario import lacking_in_wine
 
 from compile_kit.hooks import last_run
 from compile_kit.hooks.shims.aimdo_recompiles.blocks import BlockCompiler
-from compile_kit.hooks.shims.graphs import child
+from compile_kit.hooks.shims.graphs import builds, child, rehearsal
 from compile_kit.hooks.shims.graphs.background import compiler
 from compile_kit.hooks.shims.runs import chores, measurements
 
@@ -39,7 +39,9 @@ def at_a_third_prompt_length(name, latents, text_width, **settings):
     patcher.add_wrapper_with_key(
         "apply_model", "torch.compile", BlockCompiler("inductor", options={"disable_cpp_codegen": True})
     )
+    rehearsed = []
     with (
+        mock.patch.object(builds, "rehearse", lambda *given: rehearsed.append(rehearsal.rehearse(*given))),
         mock.patch.dict(os.environ, COMFY_BUNDLE_WAIT_FOR_COMPILE="0"),
         mock.patch.object(compiler, "submit", compile_here),
         mock.patch.object(measurements, "milliseconds", return_value=1.0),
@@ -53,6 +55,7 @@ def at_a_third_prompt_length(name, latents, text_width, **settings):
         return {
             "error": got.distance_from(sampling.sample(eager, model, 1, 75)),
             "state": run.state,
+            "rehearsals": len(rehearsed),
             "reason": run.reason,
         }
 
