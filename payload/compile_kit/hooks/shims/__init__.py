@@ -28,7 +28,7 @@ SHIMS = {
         "sageattention": "wrap_kernels",
         "sageattn3": "wrap_sage_3",
         "comfy.ldm.modules.attention": "wrap_containers",
-        "comfy.model_patcher": "guard_patches",
+        "comfy.sd": "guard_patches",
     },
     "cpu-inductor-needs-msvc": {"torch._inductor.compile_fx": "wrap_inductor"},
     "cudagraphs-malloc-async": {

@@ -5,6 +5,7 @@ card, and the layer is run again only if it was not finite.
 """
 
 import inspect
+import sys
 from contextlib import suppress
 from contextvars import ContextVar
 from types import MethodType, ModuleType
@@ -26,8 +27,9 @@ class _NotFinite(Exception):
     pass
 
 
-def guard_patches(model_patcher: ModuleType) -> None:
-    if (stock := getattr(getattr(model_patcher, "ModelPatcher", None), "add_object_patch", None)) is None:
+def guard_patches(loaders: ModuleType) -> None:
+    patcher: Any = getattr(sys.modules.get("comfy.model_patcher"), "ModelPatcher", None)
+    if (stock := getattr(patcher, "add_object_patch", None)) is None:
         return
 
     @standing_in_for(stock)
@@ -39,7 +41,7 @@ def guard_patches(model_patcher: ModuleType) -> None:
             obj = MethodType(_repeated_if_not_finite(function), obj.__self__)
         return stock(self, name, obj, *args, **kwargs)
 
-    model_patcher.ModelPatcher.add_object_patch = add_object_patch
+    patcher.add_object_patch = add_object_patch
 
 
 def _checked(kernel: Function) -> Function:

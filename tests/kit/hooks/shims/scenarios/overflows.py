@@ -94,6 +94,8 @@ def _sageattn_int8_fp8_nhd(qkv, dtype):
 
 
 def overflow_in_a_memory_efficient_patch():
+    import comfy.sd  # noqa: F401
+
     def inputs(x):
         return [x[None, :, None].tanh(), x[None, :, None].cos(), x[None, :, None] * 1]
 

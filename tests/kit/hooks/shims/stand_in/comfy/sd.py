@@ -1,0 +1,1 @@
+import comfy.model_patcher  # noqa: F401
