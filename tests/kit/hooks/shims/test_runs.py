@@ -21,7 +21,7 @@ def test_a_queue_that_never_empties_gives_chores_a_twentieth_of_its_time(monkeyp
         chores.add(number, lambda: clock.append(3))
     for second in range(600):
         chores.earn(1.0)
-        assert not clock or second >= 29
+        assert sum(clock) <= (second + 1) / 20
     assert 27 <= sum(clock) <= 33
 
 

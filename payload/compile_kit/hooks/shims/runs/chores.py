@@ -8,7 +8,8 @@ import time
 from collections.abc import Callable, Hashable
 
 SHARE_OF_SAMPLING = 0.05
-USUAL_SECONDS = 1.5
+# What a long chore takes, so that none is begun before it is earned.
+USUAL_SECONDS = 4
 POLL_SECONDS = 0.1
 
 # A chore returns True if it only looked, and wants to be called again.
