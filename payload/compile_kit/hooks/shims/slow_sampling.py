@@ -19,7 +19,7 @@ import torch
 from compile_kit.hooks import last_run
 from compile_kit.hooks.shims import status
 from compile_kit.hooks.shims.aimdo_recompiles import state as paging
-from compile_kit.hooks.shims.kernels import finite
+from compile_kit.hooks.shims.kernels import finite, warm_up
 from compile_kit.hooks.shims.runs import chores, current, settings
 from compile_kit.hooks.shims.wrapping import Function, require_function, standing_in_for
 
@@ -70,11 +70,7 @@ def _load_ahead() -> None:
     measurements.folder(device)
     if paging.is_active():
         importlib.import_module("compile_kit.hooks.shims.aimdo_recompiles.blocks")
-    if device.type == "cuda":  # cuBLAS, cuDNN and the attention kernels are each loaded at their first call.
-        some, functions = torch.zeros(64, 64, 8, 64, dtype=torch.float16, device=device), torch.nn.functional
-        functions.linear(some, some[0, :, 0].contiguous(), some[0, 0, 0])
-        functions.conv2d(some, some[:, :, :3, :3].contiguous())
-        sys.modules["comfy.ops"].scaled_dot_product_attention(some, some, some)
+    warm_up.load_usual_kernels(device)
 
 
 def _count(module: ModuleType | None, name: str, attention: str) -> None:

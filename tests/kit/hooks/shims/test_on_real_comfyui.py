@@ -62,6 +62,13 @@ def test_chores_are_done_only_while_comfyuis_queue_has_nothing_else_to_do(real):
     ]
 
 
+def test_the_warm_up_covers_each_type_that_comfyui_uses_on_the_card_and_draws_no_random_number(real):
+    facts = real.of("warming_up")
+    assert facts["rtx 20"] == ["torch.float16 64", "torch.float16 128"]
+    assert facts["rtx 30"] == [*facts["rtx 20"], "torch.bfloat16 64", "torch.bfloat16 128"]
+    assert not facts["drew"]
+
+
 def test_kitchens_attention_is_one_operator_when_given_containers(real):
     assert len(real.of("kitchen_attention_in_containers")["operators"]) == 1
 

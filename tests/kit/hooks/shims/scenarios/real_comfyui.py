@@ -15,6 +15,7 @@ from scenario import distance, graphs, report
 from compile_kit.diagnosis.checks import tiny_model
 from compile_kit.diagnosis.checks.tiny_model import load, sample
 from compile_kit.hooks import last_run
+from compile_kit.hooks.shims.kernels import warm_up
 from compile_kit.hooks.shims.runs import chores
 from compile_kit.install.manifest import running_root
 
@@ -232,6 +233,21 @@ def weight_that_is_written_to():
     return {"error": distance(cache.weight, values * 2)}
 
 
+def warming_up():
+    def attention_calls(*used):
+        judgements = {f"should_use_{name}": mock.Mock(return_value=name in used) for name in ("fp16", "bf16")}
+        with (
+            mock.patch.multiple(comfy.model_management, **judgements),
+            mock.patch.object(comfy.ops, "scaled_dot_product_attention", side_effect=lambda q, k, v: q) as attend,
+        ):
+            warm_up.load_usual_kernels(torch.device("cpu"))
+        return [f"{call.args[0].dtype} {call.args[0].shape[-1]}" for call in attend.call_args_list]
+
+    before = torch.get_rng_state()
+    calls = {"rtx 20": attention_calls("fp16"), "rtx 30": attention_calls("fp16", "bf16")}
+    return calls | {"drew": not before.equal(torch.get_rng_state())}
+
+
 def real_sage():
     before = graphs()
     return compiled_sage() | {"graphs": graphs() - before}
@@ -251,7 +267,7 @@ if __name__ == "__main__":
             record_of_runs,
             idle_queue,
         ),
-        *(kitchen_attention_in_containers, weight_that_is_written_to, real_sage),
+        *(kitchen_attention_in_containers, weight_that_is_written_to, warming_up, real_sage),
         *(int8_blocks, int8_with_an_unknown_setting, longer_linear_input_act),
         *families.PARTS,
     )
