@@ -1,6 +1,5 @@
 """Clears what is left of an earlier release after a new one was unpacked over it."""
 
-import posixpath
 from pathlib import Path
 
 from compile_kit.changes.journal import Journal, as_whole_folders
@@ -9,7 +8,7 @@ from compile_kit.install.checkouts import checkout_folder, checkouts_of
 from compile_kit.install.disk import Disk, Sums
 from compile_kit.install.distributions import dist_infos, record_rows
 from compile_kit.install.manifest import PYTHON_DIR, SITE_PACKAGES, Manifest
-from compile_kit.install.records import read_file_list, recorded_files
+from compile_kit.install.records import path_in_bundle, read_file_list, recorded_files
 from compile_kit.install.releases import KIT_DIR, stamps
 from compile_kit.install.unfinished import REPAIR_DIR, UPDATES_DIR, UPGRADES_DIR
 from compile_kit.versions import installed_versions
@@ -36,8 +35,7 @@ def clear_leftovers(root: Path, manifest: Manifest) -> list[str]:
         infos = {f"{SITE_PACKAGES}/{info.name}": info for info in dist_infos(root / SITE_PACKAGES, name)}
         if earlier := [path for path in infos if f"{path}/record".lower() not in current]:
             for path in earlier if len(earlier) < len(infos) else ():
-                rows = record_rows(infos[path])
-                removed += [path, *(posixpath.normpath(f"{SITE_PACKAGES}/{row[0]}") for row in rows)]
+                removed += [path, *(path_in_bundle(row[0]) for row in record_rows(infos[path]))]
     # Their journals would put the earlier release's files back.
     removed += [UPDATES_DIR, UPGRADES_DIR]
     journal = Journal(root, root / REPAIR_DIR)

@@ -142,9 +142,12 @@ def release(world, number, *options):
     assert world.run("lock", "my.toml").status == 0 and world.build(*options).status == 0
 
 
-def test_a_release_unpacked_over_another_does_not_start_until_it_is_repaired(world, tmp_path):
+@pytest.mark.parametrize("separator", ["/", "\\"])
+def test_a_release_unpacked_over_another_does_not_start_until_it_is_repaired(world, tmp_path, separator):
     release(world, 1)
     root = unpacked(world, tmp_path / "AI")
+    record = root / SITE_PACKAGES / "helper-1.0.dist-info/RECORD"
+    record.write_bytes(record.read_bytes().replace(b"/", separator.encode()))
     mine = {"ComfyUI/extras/mine.py": "mine", "ComfyUI/models/a.safetensors": "weights"}
     write(root, mine | {"ComfyUI/extras/only1.py": "edited"})
     assert not make_whole(root, print)
