@@ -1,10 +1,12 @@
-"""Each model runs in two processes with empty compile caches: one with no shim, and one with all."""
+"""The sides that are compared, and where a run finds its inputs and leaves its files."""
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-STOCK, FAST = "stock", "fast"
-SIDES = (STOCK, FAST)
+STOCK, SAGE, FAST = "stock", "sage", "fast"
+# What a trial has measured, by name.
+Figures = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -14,5 +16,7 @@ class Settings:
     kjnodes: Path | None
     out: Path
 
-    def file(self, model: str, side: str, suffix: str) -> Path:
-        return self.out / f"{model}-{side}{suffix}"
+    @property
+    def base(self) -> Path:
+        """ComfyUI's `--base-directory`."""
+        return self.out / "base"

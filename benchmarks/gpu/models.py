@@ -146,5 +146,11 @@ MODELS = {
     ),
     "flux-gguf": Model("Flux", "FluxSchnell", _FLUX, GGUF, _IMAGE, (256, 4096)),
 }
-# The five that most templates use, over which the means are taken.
-MOST_USED = ("h3", "ltx-2", "wan", "qwen-image", "z-image")
+# Checkpoint and latent: 1024x1024, 1328x1328, and five seconds at 832x480, 864x480 and 1280x704.
+DECODERS: dict[str, tuple[str, Shape]] = {
+    "Flux": ("flux-vae", _IMAGE[0]),
+    "Qwen-Image": ("wan-vae", MODELS["qwen-image"].latents[0]),
+    "Wan 2.1": ("wan-vae", MODELS["wan"].latents[0]),
+    "MiniMax H3": ("h3-vae", MODELS["h3"].latents[0]),
+    "LTX": ("ltx-vae", MODELS["ltx-2"].latents[0]),
+}

@@ -1,8 +1,5 @@
-"""One run through ComfyUI's sampler, with its step times and its predictions."""
+"""One run through ComfyUI's sampler, with its predictions."""
 
-import itertools
-import time
-from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,8 +15,6 @@ from .models import POOLED_WIDTH, Model
 @dataclass(frozen=True)
 class Run:
     predictions: list[Any]
-    seconds: list[float]
-    total_seconds: float
 
     def distance_from(self, reference: "Run") -> float:
         """Relative L2, at the worst step."""
@@ -27,9 +22,7 @@ class Run:
         return max(float((ours - theirs).norm() / theirs.norm()) for ours, theirs in pairs)
 
 
-def sample(
-    patcher: Any, model: Model, steps: int = 3, more_tokens: int = 0, callback: Any = None, is_nudged: bool = False
-) -> Run:
+def sample(patcher: Any, model: Model, steps: int, more_tokens: int = 0, is_nudged: bool = False) -> Run:
     """Every step gets the first one's latent at its own noise level, so that errors do not add up.
 
     A nudge moves latent and prompt by less than the model's precision, which only makes every rounding fall anew.
@@ -45,16 +38,8 @@ def sample(
     predictions: list[Any] = []
 
     def keep_prediction(arguments: dict[str, Any]) -> Any:
-        if len(predictions) < 3:
-            predictions.append(arguments["input"] - arguments["cond_denoised"])
+        predictions.append(arguments["input"] - arguments["cond_denoised"])
         return arguments["input"]
-
-    def end_step(*_: object) -> None:
-        if torch.cuda.is_available():
-            torch.cuda.synchronize()
-        marks.append(time.perf_counter())
-        if callback:
-            callback()
 
     def latent(parts: list[Any]) -> Any:
         return parts[0] if len(parts) == 1 else comfy.nested_tensor.NestedTensor(parts)
@@ -62,32 +47,11 @@ def sample(
     watched = patcher.clone()
     watched.set_model_sampler_post_cfg_function(keep_prediction)
     inputs = latent(noise), steps, 1.0, "euler", "simple", prompt, prompt, latent([0 * part for part in noise])
-    marks = [time.perf_counter()]
     try:
-        comfy.sample.sample(watched, *inputs, callback=end_step, disable_pbar=True, seed=0)
+        comfy.sample.sample(watched, *inputs, disable_pbar=True, seed=0)
     finally:
         finish_node()
-    total = time.perf_counter() - marks[0]
     predictions = [prediction.float().cpu() for prediction in predictions]
     if not all(prediction.isfinite().all() for prediction in predictions):
         raise ArithmeticError("A prediction is not finite.")
-    return Run(predictions, [end - start for start, end in itertools.pairwise(marks)], total)
-
-
-def busy_ms(patcher: Any, model: Model, steps: int, more_tokens: int = 0) -> dict[str, float]:
-    """The time that the card spends in each kernel in a step. The first step, which loads, is left out."""
-    profiler = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA])
-    ends = itertools.count(1)
-
-    def after_step() -> None:
-        if (step := next(ends)) == 1:
-            profiler.start()
-        elif step == 1 + steps:
-            profiler.stop()
-
-    sample(patcher, model, 1 + steps, more_tokens, callback=after_step)
-    kernels: Counter[str] = Counter()
-    for event in profiler.events():
-        if event.device_type == torch.autograd.DeviceType.CUDA:
-            kernels[event.name] += event.device_time / 1000 / steps
-    return dict(kernels.most_common())
+    return Run(predictions)

@@ -17,26 +17,19 @@ from compile_kit.runtime.state import WAIT_VARIABLE
 from .comfyui import load_node_file
 
 
-def fast_launcher(waits: bool = False) -> AbstractContextManager[Any]:
-    return mock.patch.dict(os.environ, {FAST_VARIABLE: "1", WAIT_VARIABLE: "1" if waits else ""})
+def fast_launcher() -> AbstractContextManager[Any]:
+    """With the setting to wait, under which even a slower graph is used."""
+    return mock.patch.dict(os.environ, {FAST_VARIABLE: "1", WAIT_VARIABLE: "1"})
 
 
-def attention_flags(patcher: Any) -> dict[str, Any]:
-    """The functions that ComfyUI's flags select, each chosen for one clone so that one process can compare them."""
-    attention, clones = comfy.ldm.modules.attention, {}
-    if attention.SAGE_ATTENTION_IS_AVAILABLE:
-        clones["Sage"] = _with_attention(patcher, attention.attention_sage)
-    if attention.COMFY_KITCHEN_INT8_ATTENTION_IS_AVAILABLE:
-        clones["comfy-kitchen"] = _with_attention(patcher, attention.attention_comfy_kitchen_int8)
-    return clones
+def with_kitchens_attention(patcher: Any) -> Any:
+    """What `--use-ck-attention` selects, for one clone."""
+    function = comfy.ldm.modules.attention.attention_comfy_kitchen_int8
 
-
-def _with_attention(patcher: Any, function: Any) -> Any:
     def override(stock: Any, *args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
 
-    if function.container_function:
-        vars(override)["container_function"] = function.container_function
+    vars(override)["container_function"] = function.container_function
     return _with_override(patcher, override)
 
 

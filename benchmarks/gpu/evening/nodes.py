@@ -6,6 +6,7 @@ import time
 from dataclasses import asdict
 from typing import Any
 
+import comfy.model_management
 import comfy.nested_tensor
 import server  # type: ignore[import-not-found]
 import torch
@@ -20,6 +21,14 @@ runtime.listeners.append(lambda record: _runs.append(asdict(record)))
 @server.PromptServer.instance.routes.get("/preparing")
 async def _preparing(request: web.Request) -> web.Response:
     return web.json_response(runtime.idle.pending())
+
+
+@server.PromptServer.instance.routes.post("/unload")
+async def _unload(request: web.Request) -> web.Response:
+    """ComfyUI's own route answers before the VRAM is free."""
+    comfy.model_management.unload_all_models()
+    comfy.model_management.soft_empty_cache()
+    return web.Response()
 
 
 def _empty(shapes: str) -> Any:

@@ -16,23 +16,23 @@ import requests
 from compile_kit.environment import FAST_VARIABLE
 from compile_kit.system.processes import ProcessTree
 
-from ..cases import FAST, STOCK
+from ..cases import FAST, SAGE, STOCK
 from .workflows import Prompt
 
-SAGE = "sage"
 FLAGS = {STOCK: [], SAGE: ["--use-sage-attention"], FAST: []}
 PATIENCE_SECONDS = 400
 
 
 @dataclass(frozen=True)
 class Done:
-    """Times are of the clock. `is_compiled` is of all the job's samplers."""
+    """Times are of the clock. `is_compiled` is of all the job's samplers, whose seconds count the prompt's too."""
 
     sent: float
     began: float
     ended: float
     failed: bool
     is_compiled: bool
+    sample_seconds: float
     decode_seconds: float
     bits: str
 
@@ -52,6 +52,9 @@ class Server:
         """All are queued at once."""
         sent = [(time.time(), self._queue(prompt)) for prompt in prompts]
         return [self._wait_for(name, at) for at, name in sent]
+
+    def unload(self) -> None:
+        self._http.post(f"{self._address}/unload", timeout=PATIENCE_SECONDS).raise_for_status()
 
     def preparing(self) -> dict[str, int]:
         return dict(self._get("preparing"))
@@ -85,7 +88,8 @@ class Server:
         states = {run["state"] for run in sampled.get("runs", [])}
         decode, bits = (decoded["at"][0] - sampled["at"][0], decoded["bits"][0]) if decoded else (0.0, "")
         failed = entry["status"]["status_str"] != "success"
-        return Done(sent, stamps[0], stamps[-1], failed, states == {"compiled"}, decode, bits)
+        sample = sampled["at"][0] - stamps[0] if sampled else 0.0
+        return Done(sent, stamps[0], stamps[-1], failed, states == {"compiled"}, sample, decode, bits)
 
 
 @contextmanager

@@ -1,106 +1,109 @@
-"""Each trial starts its own servers, and returns figures by name. `targets.judge_evening` holds them to the targets."""
+"""Each trial starts its own servers, and returns figures by name."""
 
 import itertools
 import statistics
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-from ..cases import FAST, STOCK
-from .server import SAGE, Server, seconds, serving
+from ..cases import FAST, SAGE, STOCK, Figures, Settings
+from .server import Done, Server, seconds, serving
 from .workflows import WORKFLOWS, job
 
 GIB = 2**30
 USUAL_FREE_GIB = 15
-Figures = dict[str, Any]
+# The jobs that are queued on an empty cache, and the side that must run as many as ours. Others run the first two.
+LONG_QUEUES = {"wan": (10, SAGE), "z-image": (100, STOCK)}
+SHORT_QUEUE = 2
+# Beyond those of any cold queue.
+SETTLING_SEEDS, FIRST_WARM_SEED = (107, 108), 109
 
 
-@dataclass
 class Bench:
-    comfyui: Path
-    base: Path
-    logs: Path
-    _ballast: list[Any] = field(default_factory=list)
+    """Until it is closed, it holds all of the card's VRAM that is not to be free."""
 
-    def serve(self, side: str, keeps_cache: bool = False) -> AbstractContextManager[Server]:
-        log = self.logs / f"{time.strftime('%H%M%S')}-{side}.log"
-        return serving(self.comfyui, self.base, side, log, keeps_cache)
-
-    def leave_free(self, gib: float) -> None:
-        """Call it while no server runs."""
+    def __init__(self, settings: Settings) -> None:
         import torch
 
+        self._settings, self._torch, self._ballast = settings, torch, list[Any]()
+        self._free = torch.cuda.mem_get_info()[0]
+        self.leave_free(USUAL_FREE_GIB)
+
+    def serve(self, side: str, keeps_cache: bool = False) -> AbstractContextManager[Server]:
+        log = self._settings.out / f"{time.strftime('%H%M%S')}-{side}.log"
+        return serving(self._settings.comfyui, self._settings.base, side, log, keeps_cache)
+
+    def leave_free(self, gib: float) -> None:
+        """For a server with its CUDA context. One that runs must have unloaded its models."""
+        self.close()
+        size = max(self._free - int(gib * GIB), 0)
+        self._ballast.append(self._torch.empty(size, dtype=self._torch.uint8, device="cuda"))
+
+    def close(self) -> None:
         self._ballast.clear()
-        torch.cuda.empty_cache()
-        size = max(torch.cuda.mem_get_info()[0] - int(gib * GIB), 0)
-        self._ballast.append(torch.empty(size, dtype=torch.uint8, device="cuda"))
+        self._torch.cuda.empty_cache()
 
 
-def cold_queue(bench: Bench, name: str) -> Figures:
-    """Queued at once on an empty cache."""
-    count, figures = 10 if WORKFLOWS[name].model.is_video else 100, {}
-    for side in (FAST, SAGE if WORKFLOWS[name].model.is_video else STOCK):
+def queue(bench: Bench, name: str) -> Figures:
+    """A cold queue, and then a warm one. Between them the launcher gets idle time, and jobs to settle on."""
+    long, rival = LONG_QUEUES.get(name, (SHORT_QUEUE, STOCK))
+    warm_seeds = range(FIRST_WARM_SEED, FIRST_WARM_SEED + (2 if WORKFLOWS[name].model.is_video else 6))
+    figures: Figures = {}
+    for side in (FAST, STOCK, SAGE):
         with bench.serve(side) as server:
-            jobs = server.run(job(name, seed) for seed in range(count))
-        figures[side] = seconds(jobs)
-        if side == FAST:
-            figures["last_compiled"] = len(list(itertools.takewhile(lambda done: done.is_compiled, reversed(jobs))))
+            cold = server.run(job(name, seed) for seed in range(long if side in (FAST, rival) else SHORT_QUEUE))
+            for seed in SETTLING_SEEDS:
+                if server.preparing():
+                    server.rest()
+                    server.run([job(name, seed)])
+            warm = server.run(job(name, seed) for seed in warm_seeds)
+            figures[side] = _times(cold, warm)
+            first = {0: cold[0], warm_seeds[0]: warm[0]} if side == FAST and name in LONG_QUEUES else {}
+            again = server.run(job(name, seed) for seed in first)
+        if first:
+            with bench.serve(side, keeps_cache=True) as server:
+                again += server.run(job(name, seed) for seed in first)
+            figures["differing"] = sum(a.bits != b.bits for a, b in zip(again, [*first.values()] * 2, strict=True))
+            figures["after_restart"] = seconds(again[-2:])
     return figures
 
 
-def warm_queue(bench: Bench, name: str) -> Figures:
-    """Two jobs are cold. The launcher then gets idle time and two jobs to settle, and the rest are warm."""
-    count, figures = 2 if WORKFLOWS[name].model.is_video else 10, dict[str, Any]()
-    for side in (STOCK, SAGE, FAST):
-        with bench.serve(side) as server:
-            cold = seconds(server.run(job(name, seed) for seed in range(2)))
-            for seed in (2, 3) if side == FAST else ():
-                server.rest()
-                server.run([job(name, seed)])
-            jobs = server.run(job(name, seed) for seed in range(4, 4 + count))
-        decode = statistics.median(done.decode_seconds for done in jobs)
-        figures[side] = {"cold": cold / 2, "warm": seconds(jobs) / count, "decode": decode}
-    return figures
-
-
-def same_bits(bench: Bench, name: str) -> Figures:
-    """One job first runs on an empty cache, and another once the model is compiled."""
-    with bench.serve(FAST) as server:
-        first = server.run([job(name, 0)])
-        server.rest()
-        server.run([job(name, 2)])  # Its prompt length asks for the graph for any size.
-        server.rest()
-        first += server.run([job(name, 1)])
-        again = server.run(job(name, seed) for seed in (0, 1))
-    with bench.serve(FAST, keeps_cache=True) as server:
-        again += server.run(job(name, seed) for seed in (0, 1))
-    seconds(first + again)
-    differing = sum(later.bits != earlier.bits for later, earlier in zip(again, first * 2, strict=True))
-    return {"differing": differing, "was_compiled": first[1].is_compiled}
+def _times(cold: list[Done], warm: list[Done]) -> Figures:
+    return {
+        "first_two": seconds(cold[:SHORT_QUEUE]),
+        "cold": seconds(cold),
+        "last_compiled": len(list(itertools.takewhile(lambda done: done.is_compiled, reversed(cold)))),
+        "warm": seconds(warm) / len(warm),
+        "warm_compiled": all(done.is_compiled for done in warm),
+        "sample": statistics.median(done.sample_seconds for done in warm),
+        "decode": statistics.median(done.decode_seconds for done in warm),
+    }
 
 
 def full_card(bench: Bench, name: str) -> Figures:
     """One step, at the least VRAM at which stock does it, to a quarter of a GiB."""
 
-    def failures(side: str, gib: float, runs: int) -> int:
-        bench.leave_free(gib)
-        failed = 0
-        with bench.serve(side) as server:
-            for seed in range(runs):
-                failed += server.run([job(name, seed, only_one_step=True)])[0].failed
-                time.sleep(6 if side == FAST else 0)  # Long enough for the compiling process to start.
-        return failed
+    def fails(server: Server, seed: int, pause: float = 0) -> bool:
+        time.sleep(pause)
+        return server.run([job(name, seed, only_one_step=True)])[0].failed
 
     too_little, enough = 1.0, 9.0
-    if failures(STOCK, enough, 1):
-        too_little, enough = enough, 17.0
-    while enough - too_little > 0.25:
-        middle = (too_little + enough) / 2
-        too_little, enough = (middle, enough) if failures(STOCK, middle, 1) else (too_little, middle)
-    return {"gib": enough, STOCK: failures(STOCK, enough, 8), FAST: failures(FAST, enough, 8)}
+    with bench.serve(STOCK) as server:
+        while enough - too_little > 0.25:
+            server.unload()
+            bench.leave_free(middle := (too_little + enough) / 2)
+            too_little, enough = (middle, enough) if fails(server, 0) else (too_little, middle)
+    # A new server, and a longer prompt, may need a little more.
+    for gib in (enough + 0.25 * more for more in range(8)):
+        bench.leave_free(gib)
+        with bench.serve(STOCK) as server:
+            if any(fails(server, seed) for seed in range(8)):
+                continue
+        with bench.serve(FAST) as server:
+            # Long enough for the compiling process to start.
+            return {"gib": gib, "failures": sum(fails(server, seed, 6 if seed else 0) for seed in range(8))}
+    raise RuntimeError(f"Stock fails even with {gib} GiB free.")
 
 
 def waits(bench: Bench, name: str) -> Figures:
@@ -113,14 +116,11 @@ def waits(bench: Bench, name: str) -> Figures:
             busy += bool(server.preparing())
             (done,) = server.run([job(name, seed)])
             waited.append(done.began - done.sent)
-    return {"worst": max(waited), "during_idle_work": busy}
+    return {"seconds": waited, "during_idle_work": busy}
 
 
 TRIALS: dict[str, tuple[Callable[[Bench, str], Figures], tuple[str, ...]]] = {
+    "queue": (queue, tuple(WORKFLOWS)),
     "full-card": (full_card, ("wan", "h3")),
-    "same-bits": (same_bits, ("z-image", "wan")),
-    "cold": (cold_queue, ("wan", "z-image")),
-    "warm": (warm_queue, tuple(WORKFLOWS)),
     "waits": (waits, ("z-image",)),
 }
-NAMES = [f"{trial}:{name}" for trial, (_, names) in TRIALS.items() for name in names]

@@ -12,7 +12,7 @@ def decoding(comfyui_bundle):
     return run_scenario(comfyui_bundle, "decoding", TRITON_INTERPRET="1")
 
 
-@pytest.mark.parametrize("family", ["flux", "wan", "qwen", "ltx", "ltx with noise"])
+@pytest.mark.parametrize("family", ["flux", "wan", "qwen", "h3", "ltx", "ltx with noise"])
 def test_after_idle_time_our_kernels_give_stocks_picture_and_leave_no_trace(decoding, family):
     facts = decoding.of("families")["families"][family]
     assert facts["ours"] and facts["error"] < ROUNDING and facts["stock_after"]

@@ -70,6 +70,7 @@ def _compile(gpu: str) -> str:
         if not is_amd(gpu):
             picture, gains = torch.zeros(1, 128, 8, 8, dtype=torch.float16), torch.ones(128)
             triton_decoder.rms_norm(triton_decoder.group_norm(picture, 32, gains, gains, 1e-6, True), gains, 1e-6, True)
+            triton_decoder.swiglu(q)
         x, weight = torch.zeros(70, int8.WIDEST_ROW, dtype=torch.float16), torch.zeros(32, int8.WIDEST_ROW).char()
         for tile in tiles:
             triton_int8.linear(x, weight, torch.ones(32), x[0, :32], "gelu_tanh", triton_int8.Tile(*int8.TILES[tile]))

@@ -1,6 +1,7 @@
-"""The layers of ComfyUI's decoders, run with their channels last and with each norm and its SiLU as one kernel."""
+"""The layers of ComfyUI's decoders, run with their channels last and with several small steps as one kernel."""
 
 import itertools
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -11,7 +12,7 @@ import torch
 from torch import nn
 
 from compile_kit.runtime import memory, torch_private
-from compile_kit.runtime.comfyui.probes import DECODERS
+from compile_kit.runtime.comfyui.probes import DECODERS, H3_VAE
 from compile_kit.runtime.features import Function, Patches
 from compile_kit.runtime.kernels import triton_decoder
 from compile_kit.runtime.state import runtime
@@ -48,6 +49,8 @@ def with_our_kernels(decoder: Any) -> Iterator[None]:
                     activated += norms
             if kernel := _kernel_for(layer):
                 patches.set(layer, "forward", partial(kernel, layer, then_silu=layer in activated))
+            if type(layer).__module__ == H3_VAE and (fused := H3_LAYERS.get(type(layer).__name__)):
+                patches.set(layer, "forward", partial(fused, layer))
         yield
     finally:
         patches.take_out()
@@ -105,3 +108,23 @@ def _convolve(layer: Any, stock: Function, x: Any, weight: Any, bias: Any, **opt
     else:
         result = stock(triton_decoder.channels_last(x), weight, None, **options)
     return result if bias is None else triton_decoder.with_bias(result, bias)
+
+
+def _h3_attention(layer: Any, x: Any, rotations: Any) -> Any:
+    """q and k are normed and rotated where they lie, by the kernel that H3's diffusion model uses."""
+    import comfy_kitchen
+
+    runtime.idle.give_way()
+    q, k, v = layer.to_qkv(x).unflatten(-1, (layer.heads, 3, -1)).unbind(-2)
+    ones = q.new_ones(layer.dim_head)
+    comfy_kitchen.rms_rope_split_half_(q, k, rotations, ones, ones, layer.norm_q.eps, 2 * rotations.shape[-3])
+    heads_first = (part.transpose(1, 2) for part in (q, k, v))
+    attended = sys.modules[H3_VAE].optimized_attention(*heads_first, layer.heads, skip_reshape=True)
+    return layer.to_out(attended.nan_to_num_())
+
+
+def _h3_feed_forward(layer: Any, x: Any) -> Any:
+    return layer.w2(triton_decoder.swiglu(layer.w1(x)))
+
+
+H3_LAYERS: dict[str, Function] = {"Attention": _h3_attention, "FeedForward": _h3_feed_forward}

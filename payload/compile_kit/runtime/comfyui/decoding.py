@@ -17,7 +17,7 @@ from compile_kit.runtime.comfyui import probes, retry
 from compile_kit.runtime.features import Function, Patches
 from compile_kit.runtime.state import Plan, first_line, is_fast, runtime
 
-OURS = "channels-last decoding"
+OURS = "fused decoding"
 # Of the corner: pixels on a side, and latent frames. With three, a video decoder meets what it carried over.
 SIDE, FRAMES = 512, 3
 # As for a graph with 16-bit numbers.

@@ -91,7 +91,9 @@ FAST_ATTENTION = _optional(
     builds_on=(FAST_LAUNCHER,),
 )
 # Other decoders run as ComfyUI has them.
+H3_VAE = "comfy.ldm.minimax.vae"
 DECODERS = {
+    H3_VAE: "ViT3DDecoder",
     "comfy.ldm.modules.diffusionmodules.model": "Decoder",
     "comfy.ldm.wan.vae": "Decoder3d",
     "comfy.ldm.lightricks.vae.causal_video_autoencoder": "Decoder",

@@ -1,7 +1,7 @@
-"""A decoder's norms and biases for pictures whose channels come last, which torch's own kernels are slow at.
+"""A decoder's norms, biases and gates for pictures whose channels come last, which torch's own kernels are slow at.
 
-Each function takes a picture or video of any layout, and returns one with its channels last. No size is compiled in, so
-one compile serves a whole decoder.
+A picture or video may have any layout, and comes back with its channels last. No size is compiled in, so one compile
+serves a whole decoder.
 """
 
 from typing import Any
@@ -93,6 +93,14 @@ def _affine(
         tl.store(result + pixel * channels + channel, values.to(result.dtype.element_ty), inside)
 
 
+@triton.jit
+def _swiglu(x: tl.tensor, result: tl.tensor, channels: tl.tensor, width: tl.constexpr) -> None:
+    row, channel = tl.program_id(0).to(tl.int64) * channels, tl.program_id(1) * width + tl.arange(0, width)
+    gates = tl.load(x + 2 * row + channel, channel < channels, 0.0).to(tl.float32)
+    values = tl.load(x + 2 * row + channels + channel, channel < channels, 0.0) * gates * tl.sigmoid(gates)
+    tl.store(result + row + channel, values.to(result.dtype.element_ty), channel < channels)
+
+
 def channels_last(x: Any) -> Any:
     """`contiguous` keeps the strides of a dimension of size 1, by which torch then mistakes the layout."""
     return _shaped_like(x, _rows(x))
@@ -137,6 +145,14 @@ def with_bias(x: Any, bias: Any) -> Any:
     rows = _rows(x)
     _affine[_grid(rows)](rows, None, bias, rows, *rows.shape, 0, PIXELS, CHANNELS)
     return _shaped_like(x, rows)
+
+
+def swiglu(tokens: Any) -> Any:
+    """The first half of each token gates the second."""
+    channels, width = tokens.shape[-1] // 2, PIXELS * CHANNELS
+    result = tokens.new_empty((*tokens.shape[:-1], channels))
+    _swiglu[result.numel() // channels, triton.cdiv(channels, width)](tokens.contiguous(), result, channels, width)
+    return result
 
 
 def with_reflected_edges(x: Any) -> Any:

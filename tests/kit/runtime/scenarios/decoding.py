@@ -3,6 +3,7 @@
 import os
 import tempfile
 from contextlib import contextmanager
+from functools import partial
 from unittest import mock
 
 import torch
@@ -39,7 +40,14 @@ def ltx_model(timestep_conditioning=False):
     return model
 
 
+def h3_model():
+    parts = comfy.ldm.minimax.vae
+    with mock.patch.object(parts, "ViT3DDecoder", partial(parts.ViT3DDecoder, num_layers=2, heads=2)):
+        return parts.MiniMaxH3VideoVAE(ch=32, ch_mult=(1, 1), space_down=(2, 1), time_down=(2, 2), num_res_blocks=1)
+
+
 FAMILIES = {
+    "h3": (h3_model, (1, 24, 2, 3, 4)),
     "flux": (picture_model, (2, 4, 5, 6)),
     "wan": (wan_model, (1, 4, 5, 3, 4)),
     "qwen": (wan_model, (1, 4, 1, 3, 4)),
@@ -68,9 +76,10 @@ def decoded(vae, latent, is_fast=True, method="decode"):
     torch.manual_seed(1)
     with (
         mock.patch.dict(os.environ, COMFY_BUNDLE_FAST=str(int(is_fast))),
-        mock.patch.object(triton_decoder, "with_bias", wraps=triton_decoder.with_bias) as ours,
+        mock.patch.object(triton_decoder, "with_bias", wraps=triton_decoder.with_bias) as biases,
+        mock.patch.object(triton_decoder, "swiglu", wraps=triton_decoder.swiglu) as gates,
     ):
-        return getattr(vae, method)(latent), ours.called
+        return getattr(vae, method)(latent), biases.called or gates.called
 
 
 @contextmanager
