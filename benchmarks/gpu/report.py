@@ -11,7 +11,8 @@ QUEUE_COLUMNS = {"first_two": "First two jobs", "warm": "A warm job", "sample": 
 def markdown(results: dict[str, Figures], verdicts: list[Verdict]) -> str:
     failures = [f"{name} failed: {figures['failure']}" for name, figures in results.items() if "failure" in figures]
     sound = {name: figures for name, figures in results.items() if "failure" not in figures}
-    return "\n\n".join([_targets(verdicts), _queues(sound), _decoders(sound), _errors(sound), *failures])
+    tables = (_targets(verdicts), _queues(sound), _decoders(sound), _errors(sound))
+    return "\n\n".join(filter(None, [*tables, *failures]))
 
 
 def _targets(verdicts: list[Verdict]) -> str:
@@ -63,4 +64,5 @@ def _errors(results: dict[str, Figures]) -> str:
 
 
 def _table(header: list[str], rows: list[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *rows))
+    lines = (header, ["---"] * len(header), *rows) if rows else ()
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

@@ -19,8 +19,8 @@ class Verdict:
 
 
 def judge(results: dict[str, Figures]) -> list[Verdict]:
-    models = [figures for name, figures in results.items() if name.startswith("errors:")]
-    changes = [(model, change) for model in models for change in model.get("changes", {}).values()]
+    models = [figures for name, figures in results.items() if name.startswith("errors:") and "failure" not in figures]
+    changes = [(model, change) for model in models for change in model["changes"].values()]
 
     def gains(what: str, *names: str) -> list[float]:
         return [results[f"queue:{name}"][STOCK][what] / results[f"queue:{name}"][FAST][what] for name in names]

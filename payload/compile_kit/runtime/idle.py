@@ -6,8 +6,9 @@ It is done while the queue is empty, and gives way to a prompt. In a full queue 
 import time
 from collections import Counter
 from collections.abc import Callable, Hashable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from compile_kit.runtime.features import log
 
@@ -15,7 +16,7 @@ POLL_SECONDS = 0.1
 
 Kind = Literal["loading", "tracing", "compiling", "timing"]
 # What each takes of ComfyUI's thread. A trace must also pay for loading its graph, and a timing for Triton's compiles.
-USUAL_SECONDS: dict[Kind, float] = {"loading": 2, "tracing": 5, "compiling": 1.5, "timing": 5}
+USUAL_SECONDS: dict[Kind, float] = {"loading": 2, "tracing": 2.5, "compiling": 0.5, "timing": 3}
 # It returns True if it only looked, and wants to be called again.
 Work = Callable[[], bool | None]
 
@@ -45,6 +46,8 @@ class IdleTasks:
         self._is_prompt_waiting: Callable[[], bool] = bool
         # How many jobs like the present one are waiting.
         self.jobs_ahead: Callable[[], int] = int
+        # With one thread, work that is asked for again waits for its first try, and finds that in a cache.
+        self._helper = ThreadPoolExecutor(1, "comfy-bundle")
 
     def add(self, key: Hashable, work: Work, kind: Kind, extra_seconds: float = 0.0) -> None:
         """Newer work takes the place of older with the same key, and keeps its credit."""
@@ -96,6 +99,14 @@ class IdleTasks:
         """A task calls this wherever it can be left with no harm."""
         if self._is_prompt_waiting():
             raise Interrupted
+
+    def aside(self, work: Callable[[], Any]) -> Future[Any]:
+        """For work that cannot be left halfway. Another thread does it, and goes on if the task gives way."""
+        future = self._helper.submit(work)
+        while not wait([future], POLL_SECONDS / 5).done:
+            self.give_way()
+        future.result()
+        return future
 
     def _best_first(self) -> list[Hashable]:
         return sorted(self._tasks, key=lambda key: -self._tasks[key].missed / self._tasks[key].cost)

@@ -18,7 +18,7 @@ WORKER_VRAM = 768 * MIB
 # With less than this free, Windows' driver puts new memory into RAM and raises no error.
 SPILLS_BELOW = 64 * MIB
 # As torch, CUDA, cuBLAS, cuDNN, aimdo's pager and its allocation recorder say it.
-_EXHAUSTED = re.compile(r"out of memory|alloc\w*[ _]failed|fault failed|memory compile error", re.IGNORECASE)
+_EXHAUSTED = re.compile(r"out of memory|alloc\w*[ _]failed|(fault|grow) failed|memory compile error", re.IGNORECASE)
 
 
 def is_exhausted(error: BaseException) -> bool:

@@ -16,7 +16,7 @@ CPU_GRAPHS = Feature(
     patches={torch_private.INDUCTOR: "compile_kit.runtime.compiler.cpu_graphs:wrap_inductor"},
 )
 
-_SHARING_VRAM = (probes.RETRY, probes.NODE_CLEAN_UP, probes.SPARE_VRAM)
+_SHARING_VRAM = (probes.RETRY, probes.NO_RECORDER, probes.NODE_CLEAN_UP, probes.SPARE_VRAM)
 SHIMS = {
     "aimdo-recompiles": (
         *(probes.PAGING, probes.BLOCK_COMPILE, probes.COMPILE_NODE, probes.UNET_GRAPHS, probes.GROUPED_KEYS),
@@ -33,6 +33,7 @@ SHIMS = {
         probes.FAST_LAUNCHER,
         probes.FAST_ATTENTION,
         probes.FAST_DECODING,
+        probes.FAST_H3_DECODING,
         *_SHARING_VRAM,
     ),
 }

@@ -14,7 +14,9 @@ import torch
 from compile_kit.errors import BundleError
 from compile_kit.runtime import crashes, memory
 from compile_kit.runtime.cache import cache_folder, digest
+from compile_kit.runtime.features import log
 from compile_kit.runtime.state import runtime, waits
+from compile_kit.runtime.triton_compiles import compiling_aside
 from compile_kit.system import hardware
 from compile_kit.system.files import write_atomically
 
@@ -134,7 +136,7 @@ def ranking(contest: Contest, stock_call: Callable[[], object] | None = None) ->
     device, question = key = contest.device, contest.question
     if recall(*key) is None:
         if stock_call and not waits() and question not in runtime.stock_seconds:
-            with suppress(torch.OutOfMemoryError), memory.outside_recorder():
+            with suppress(torch.OutOfMemoryError):
                 stock_call()
                 runtime.stock_seconds[question] = milliseconds(stock_call, device, 1) / 1000
         once = runtime.stock_seconds.get(question, 0.0)
@@ -169,16 +171,17 @@ def _times(contest: Contest) -> dict[str, float]:
             continue
         else:
             try:
-                with crashes.first_use(device, name, contest.question):
+                with crashes.first_use(device, name, contest.question), compiling_aside(device):
                     found = work()
             except Exception as error:  # Kernels refuse a card or a size in many ways.
                 if memory.is_exhausted(error):
                     raise
+                log.debug("[comfy-bundle] %s cannot do %s.", name, contest.question, exc_info=True)
                 continue
         if distance(found, expected) <= contest.allowed_error:
             del found
             runtime.idle.give_way()
             once = milliseconds(work, device, 1)
-            repeats = min(int(STEADY_MS / once) + 1, 20)
-            times[name] = once if repeats == 1 else milliseconds(work, device, repeats)
+            runtime.idle.give_way()
+            times[name] = min(once, milliseconds(work, device, min(int(STEADY_MS / once) + 1, 20)))
     return times

@@ -84,6 +84,19 @@ def is_restart(error: BaseException) -> bool:
     return isinstance(error, RestartAnalysis)
 
 
+def import_compiler() -> None:
+    """What the first trace and the first load of a graph would, in one piece that cannot give way to a prompt."""
+    import torch._inductor.compile_fx  # noqa: F401
+
+
+def start_triton() -> None:
+    """Before its first kernel, Triton builds its driver's module and hashes its own library."""
+    from torch.utils._triton import has_triton, triton_hash_with_backend
+
+    if has_triton():
+        triton_hash_with_backend()
+
+
 def guard_on_hooks() -> None:
     from torch._dynamo import config
 

@@ -305,6 +305,11 @@ def test_a_trace_gives_way_to_a_prompt_and_is_done_later(shimmed):
     assert facts == {"looks": 21, "left": {"tracing": 1}, "next job is right": True, "afterwards": ""}
 
 
+def test_a_prompt_does_not_wait_for_a_kernel_that_triton_is_compiling(toolchain):
+    facts = run_scenario(toolchain, "compiles")
+    assert [facts.of(way)["ended"] for way in ("launch", "as_inductor_does")] == [[0, 1], [0, 1]]
+
+
 def test_a_sampler_that_runs_out_of_vram_is_done_again_as_stock(shimmed):
     # Whether it gave stock's bits for the first seed, the calls of the model, and the record's reason.
     assert shimmed.of("evening")["full_card"] == {
@@ -315,6 +320,15 @@ def test_a_sampler_that_runs_out_of_vram_is_done_again_as_stock(shimmed):
         "stock fails too": 3,
         "no room to compare": [True, "no-room"],
     }
+
+
+def test_the_allocation_recorder_is_on_only_while_nothing_of_ours_is_at_work(shimmed):
+    facts = shimmed.of("evening")["allocation_recorder"]
+    assert facts == {"calls": [False, False, False, True, True], "beside the compiling process": False}
+
+
+def test_the_weights_that_dynamic_vram_can_evict_are_counted_once(shimmed):
+    assert shimmed.of("evening")["evictable_weights"] == [7, 0]
 
 
 def test_an_eager_block_runs_with_none_of_the_graphs_weights_held(shimmed):

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -44,6 +45,16 @@ def test_jobs_sent_one_at_a_time_pay_for_a_task_once_they_have_missed_as_much():
         idle.do_what_repays(lambda: None)
         jobs += 1
     assert 0.3 * (jobs - 1) <= USUAL_SECONDS["tracing"] < 0.3 * jobs
+
+
+def test_a_task_gives_way_while_its_slow_part_goes_on_and_the_second_try_waits_for_the_first():
+    idle, may_end, ended = IdleTasks(), threading.Event(), []
+    idle.add("compiles", lambda: idle.aside(lambda: ended.append(may_end.wait(60))) and None, "timing")
+    idle.do_next(lambda: True)
+    assert (idle.pending(), ended) == ({"timing": 1}, [])
+    may_end.set()
+    idle.do_all()
+    assert (idle.pending(), ended) == ({}, [True, True])
 
 
 def test_a_task_gives_way_only_in_idle_time():

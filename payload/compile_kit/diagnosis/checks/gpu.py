@@ -178,7 +178,7 @@ def _own_kernels() -> str:
     functional, picture, (gains, shifts) = torch.nn.functional, _random(2, 96, 33, 35), _random(2, 96)
     got = triton_decoder.rms_norm(triton_decoder.group_norm(picture, 32, gains, shifts, 1e-6, False), gains, 1e-6, True)
     normed = functional.rms_norm(functional.group_norm(picture, 32, gains, shifts).movedim(1, -1), [96], gains, 1e-6)
-    gates, values = functional.silu(normed).chunk(2, -1)
+    gates, values = functional.silu(normed).flatten(0, -2).chunk(2, -1)
     got = triton_decoder.swiglu(got.movedim(1, -1))
     shown += "; " + _compare("our chain of kernels for decoding", got, functional.silu(gates) * values, ROUNDING)
     if not int8.has_own_product(q.device):

@@ -1,6 +1,5 @@
 """Gets a call traced: at once if its run waits, and else as an idle task, on placeholders."""
 
-import gc
 from collections.abc import Hashable
 from typing import Any
 
@@ -39,8 +38,6 @@ def ask_for_graph(call: Call) -> None:
             failures.setdefault(any_size, failures[signature])
         else:
             failures[any_size] = ""
-        # Tracing leaves so many objects that Python would soon stop a run to look at them all.
-        runtime.idle.add(gc, _collect, "loading")
 
     if torch.is_autocast_enabled(call.device.type):
         raise Eager("it runs under autocast")
@@ -49,10 +46,6 @@ def ask_for_graph(call: Call) -> None:
     runtime.idle.add(task, trace_later, "tracing")
     # Nothing is promised for a call that has only ever failed at other sizes.
     raise Eager(failures[any_size]) if failures.get(any_size) else Eager(PREPARING, "preparing", task)
-
-
-def _collect() -> None:
-    gc.collect()
 
 
 def trace(tracer: Tracer, given: Any, failures: dict[Hashable, str], key: Hashable) -> None:

@@ -12,8 +12,8 @@ import torch
 from torch import nn
 
 from compile_kit.runtime import memory, torch_private
-from compile_kit.runtime.comfyui.probes import DECODERS, H3_VAE
-from compile_kit.runtime.features import Function, Patches
+from compile_kit.runtime.comfyui.probes import DECODERS, FAST_H3_DECODING, H3_VAE
+from compile_kit.runtime.features import Function, Patches, UpstreamChanged
 from compile_kit.runtime.kernels import triton_decoder
 from compile_kit.runtime.state import runtime
 
@@ -25,7 +25,9 @@ WAN_EPSILON = 1e-24
 
 def is_known(decoder: Any) -> bool:
     """One that a node has compiled, patched or hooked is not."""
-    return DECODERS.get(type(decoder).__module__) == type(decoder).__name__ and not any(
+    module, name = type(decoder).__module__, type(decoder).__name__
+    is_ours = runtime.features.is_on(FAST_H3_DECODING) if module == H3_VAE else DECODERS.get(module) == name
+    return is_ours and not any(
         "forward" in vars(layer)
         or torch_private.hooks_of(layer)
         or not type(layer).__module__.startswith(("comfy.", "torch.nn."))
@@ -36,9 +38,11 @@ def is_known(decoder: Any) -> bool:
 
 
 @contextmanager
-def with_our_kernels(decoder: Any) -> Iterator[None]:
-    patches, activated = Patches(), []
+def with_our_kernels(vae: Any) -> Iterator[None]:
+    patches, activated, decoder = Patches(), [], vae.decoder
     try:
+        if type(vae).__module__ == H3_VAE:
+            patches.set(vae, "tiled_decode", partial(_h3_tiles_in_pairs, vae, vae.tiled_decode))
         patches.set(decoder, "forward", partial(_without_falling_back_to_tiles, decoder.forward))
         for layer in decoder.modules():
             if isinstance(layer, nn.Conv2d | nn.Conv3d):
@@ -63,7 +67,7 @@ def _without_falling_back_to_tiles(forward: Function, *args: Any, **kwargs: Any)
     except Exception as error:
         if not memory.is_exhausted(error):
             raise
-    raise RuntimeError("they had too little VRAM")
+    raise RuntimeError("they ran out of memory")
 
 
 def _activated_norms(layer: Any) -> Iterator[tuple[list[Any], Any]]:
@@ -110,6 +114,29 @@ def _convolve(layer: Any, stock: Function, x: Any, weight: Any, bias: Any, **opt
     return result if bias is None else triton_decoder.with_bias(result, bias)
 
 
+def _h3_tiles_in_pairs(vae: Any, stock: Function, latent: Any) -> Any:
+    """On one tile at a time, a fast card waits for Python."""
+    ratio, decode, patches, decoded = vae.vae_ratio, vae._decode_pixels, Patches(), list[Any]()
+    rows, columns = (list(zip(*vae.split_tiles(size * ratio)[:2], strict=True)) for size in latent.shape[-2:])
+    tiles = [
+        latent.narrow(-2, top // ratio, height // ratio).narrow(-1, left // ratio, width // ratio)
+        for (top, height), (left, width) in itertools.product(rows, columns)
+    ]
+
+    def next_result(wanted: Any) -> Any:
+        if not decoded:
+            decoded.extend(decode(torch.cat(tiles[:2])).split(len(latent)))
+        if not tiles.pop(0).is_set_to(wanted):
+            raise UpstreamChanged("H3's decoder cuts its tiles in another way")
+        return decoded.pop(0)
+
+    patches.set(vae, "_decode_pixels", next_result)
+    try:
+        return stock(latent)
+    finally:
+        patches.take_out()
+
+
 def _h3_attention(layer: Any, x: Any, rotations: Any) -> Any:
     """q and k are normed and rotated where they lie, by the kernel that H3's diffusion model uses."""
     import comfy_kitchen
@@ -118,13 +145,17 @@ def _h3_attention(layer: Any, x: Any, rotations: Any) -> Any:
     q, k, v = layer.to_qkv(x).unflatten(-1, (layer.heads, 3, -1)).unbind(-2)
     ones = q.new_ones(layer.dim_head)
     comfy_kitchen.rms_rope_split_half_(q, k, rotations, ones, ones, layer.norm_q.eps, 2 * rotations.shape[-3])
-    heads_first = (part.transpose(1, 2) for part in (q, k, v))
-    attended = sys.modules[H3_VAE].optimized_attention(*heads_first, layer.heads, skip_reshape=True)
+    q, k, v = (part.transpose(1, 2) for part in (q, k, v))
+    attended = sys.modules[H3_VAE].optimized_attention(q, k, v, layer.heads, skip_reshape=True)
+    del q, k, v
     return layer.to_out(attended.nan_to_num_())
 
 
 def _h3_feed_forward(layer: Any, x: Any) -> Any:
-    return layer.w2(triton_decoder.swiglu(layer.w1(x)))
+    """Tile by tile, and over the norm's result, so that a pair needs no more VRAM than stock does for one."""
+    for tile in x:
+        tile.copy_(layer.w2(triton_decoder.swiglu(layer.w1(tile))))
+    return x
 
 
 H3_LAYERS: dict[str, Function] = {"Attention": _h3_attention, "FeedForward": _h3_feed_forward}

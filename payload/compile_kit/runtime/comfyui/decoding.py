@@ -18,8 +18,9 @@ from compile_kit.runtime.features import Function, Patches
 from compile_kit.runtime.state import Plan, first_line, is_fast, runtime
 
 OURS = "fused decoding"
-# Of the corner: pixels on a side, and latent frames. With three, a video decoder meets what it carried over.
-SIDE, FRAMES = 512, 3
+# Of the corner: pixels on a side, and latent frames. On fewer pixels Python's time hides the kernels', and with three
+# frames a video decoder meets what it carried over.
+SIDE, FRAMES = 1024, 3
 # As for a graph with 16-bit numbers.
 ALLOWED_ERROR = 0.03
 USUAL_GAIN = 0.3
@@ -61,11 +62,10 @@ def _contest(decode: Function, vae: Any, latent: Any) -> timings.Contest | None:
     def on_corner(is_ours: bool) -> Any:
         # LTX adds noise. Both get the same, and the next job gets what it would have.
         with torch.inference_mode(), torch.random.fork_rng([vae.device] if vae.device.type == "cuda" else []):
-            try:
-                with decoders.with_our_kernels(decoder) if is_ours else nullcontext():
-                    return decode(vae, corner)
-            finally:
-                retry.clean_up()
+            # Afterwards, since giving VRAM back and taking it again would be timed too.
+            runtime.idle.add(retry.clean_up, retry.clean_up, "loading")
+            with decoders.with_our_kernels(vae.first_stage_model) if is_ours else nullcontext():
+                return decode(vae, corner)
 
     kind = (_identity(decoder), vae.vae_dtype, corner.shape[2:-2], timings.size_class(corner.numel()) // 2)
     candidates = {"ComfyUI": partial(on_corner, False), OURS: partial(on_corner, True)}
@@ -91,7 +91,7 @@ def _as_before(contest: timings.Contest, vae: Any, inputs: Any, work: Callable[[
     job = jobs.name_of((question, inputs), None)
     if OURS in timings.ranking(contest) and OURS not in crashes.left_out(device) and not jobs.recall(device, job):
         try:
-            with crashes.first_use(device, OURS, question), decoders.with_our_kernels(vae.first_stage_model.decoder):
+            with crashes.first_use(device, OURS, question), decoders.with_our_kernels(vae.first_stage_model):
                 return work()
         except runtime.cancel_errors:
             raise

@@ -5,7 +5,15 @@ from contextlib import nullcontext
 from types import ModuleType
 from typing import Any
 
-from compile_kit.runtime.comfyui.probes import COMPILE_KEY, COMPILE_NODE, COMPILE_SETTINGS, PAGING, SPARE_VRAM, STAGE
+from compile_kit.runtime.comfyui.probes import (
+    COMPILE_KEY,
+    COMPILE_NODE,
+    COMPILE_SETTINGS,
+    MANAGEMENT,
+    PAGING,
+    SPARE_VRAM,
+    STAGE,
+)
 from compile_kit.runtime.features import Function, Patches, UpstreamChanged, probe, standing_in_for
 from compile_kit.runtime.state import runtime
 
@@ -32,18 +40,29 @@ def wrap_load(module: ModuleType, patches: Patches) -> None:
 
 def offer_spare_vram(samplers: ModuleType, patches: Patches) -> None:
     def evictable(device: Any) -> int:
+        """Not by aimdo's own count, which prints a warning for each page that a running block has pinned."""
         if not runtime.features.is_on(SPARE_VRAM):
             return 0
-        import comfy_aimdo.model_vbar
-
-        return int(comfy_aimdo.model_vbar.vbars_analyze(device.index))
+        loaded = {patcher.model: patcher for patcher in sys.modules[MANAGEMENT].loaded_models() if patcher}
+        return sum(each.loaded_size() for each in loaded.values() if each.is_dynamic() and each.load_device == device)
 
     def pause_recorder() -> Any:
-        """From v0.35 on, ComfyUI records a block's allocations, and one that fails spoils the recording for good."""
+        """For what we allocate in a run that is not ours, such as the first use of another node's graph."""
         return getattr(sys.modules.get("comfy.model_prefetch"), "pause_malloc_graph", nullcontext)()
 
     patches.set(runtime, "evictable", evictable)
     patches.set(runtime, "pause_recorder", pause_recorder)
+
+
+def keep_recorder_off(prefetch: ModuleType, patches: Patches) -> None:
+    """From v0.35 on, ComfyUI records a model's allocations. Once one has failed, the next that is freed ends the
+    process, so there could be no second try. Nor does torch count them, by which we judge the room."""
+
+    def wrapping(stock: Function) -> Function:
+        return lambda *args, **kwargs: not (runtime.run.is_fast or runtime.worker.child) and stock(*args, **kwargs)
+
+    if hasattr(prefetch, "malloc_graph_enabled"):
+        patches.wrap(prefetch, "malloc_graph_enabled", wrapping)
 
 
 def watch_for_compile_node(io: ModuleType, patches: Patches) -> None:

@@ -48,6 +48,12 @@ RETRY = _optional(
     patches={SAMPLERS: f"{_HERE}.retry:wrap_sampler", "execution": f"{_HERE}.retry:wrap_nodes"},
     builds_on=(RUNS,),
 )
+NO_RECORDER = _optional(
+    "keeping the allocation recorder off for that",
+    needs={},
+    patches={"comfy.model_prefetch": f"{_HERE}.loading:keep_recorder_off"},
+    builds_on=(RETRY,),
+)
 NODE_CLEAN_UP = _optional(
     "cleaning dynamic VRAM up for that",
     needs={
@@ -60,7 +66,10 @@ NODE_CLEAN_UP = _optional(
 )
 SPARE_VRAM = _optional(
     "counting evictable weights as spare VRAM",
-    needs={"comfy_aimdo.model_vbar": ("vbars_analyze(device)",)},
+    needs={
+        MANAGEMENT: ("loaded_models(...)",),
+        PATCHER: ("ModelPatcher.is_dynamic(self)", "ModelPatcher.loaded_size(self)"),
+    },
     patches={SAMPLERS: f"{_HERE}.loading:offer_spare_vram"},
     builds_on=(RUNS,),
 )
@@ -91,9 +100,7 @@ FAST_ATTENTION = _optional(
     builds_on=(FAST_LAUNCHER,),
 )
 # Other decoders run as ComfyUI has them.
-H3_VAE = "comfy.ldm.minimax.vae"
 DECODERS = {
-    H3_VAE: "ViT3DDecoder",
     "comfy.ldm.modules.diffusionmodules.model": "Decoder",
     "comfy.ldm.wan.vae": "Decoder3d",
     "comfy.ldm.lightricks.vae.causal_video_autoencoder": "Decoder",
@@ -113,6 +120,18 @@ FAST_DECODING = _optional(
     },
     patches={"comfy.sd": f"{_HERE}.decoding:wrap_vae"},
     builds_on=(FAST_LAUNCHER,),
+)
+H3_VAE = "comfy.ldm.minimax.vae"
+FAST_H3_DECODING = _optional(
+    "fast decoding for H3",
+    needs={
+        H3_VAE: (
+            *("MiniMaxH3VideoVAE.tiled_decode(self, z)", "MiniMaxH3VideoVAE.split_tiles(self, input_len)"),
+            *("Attention.forward(self, x, rotary_pos_emb)", "FeedForward.forward(self, x)", "optimized_attention"),
+            *("._decode_pixels", ".vae_ratio", ".to_qkv", ".to_out", ".norm_q", ".w1", ".w2"),
+        ),
+    },
+    builds_on=(FAST_DECODING,),
 )
 
 PAGING = _feature(

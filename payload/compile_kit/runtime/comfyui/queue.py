@@ -1,5 +1,6 @@
 """ComfyUI's queue: idle tasks get the time in which it is empty, and know how many jobs are waiting."""
 
+import gc
 import time
 from collections import Counter
 from contextlib import suppress
@@ -13,7 +14,7 @@ from compile_kit.runtime.comfyui import probes
 from compile_kit.runtime.features import Function, Patches
 from compile_kit.runtime.idle import POLL_SECONDS
 from compile_kit.runtime.kernels import finite
-from compile_kit.runtime.state import runtime
+from compile_kit.runtime.state import is_fast, runtime
 
 
 def wrap_queue(execution: ModuleType, patches: Patches) -> None:
@@ -32,6 +33,10 @@ def wrap_queue(execution: ModuleType, patches: Patches) -> None:
         return get
 
     patches.wrap(execution.PromptQueue, "get", wrapping)
+    if is_fast():
+        # Python's collector would walk all that the imports made, for 0.3 s in every 10 s of a queue.
+        # No node, model or server is there yet, so none is kept alive or hidden from `gc.get_objects`.
+        gc.freeze()
 
 
 def _use_idle_time(get: Function, queue: Any, timeout: float | None) -> Any:

@@ -15,7 +15,7 @@ import comfy.ops
 import torch
 from torch.nn import functional
 
-from compile_kit.runtime import jobs, memory
+from compile_kit.runtime import jobs, memory, torch_private
 from compile_kit.runtime.cache import cache_folder
 from compile_kit.runtime.comfyui import attention, kjnodes, probes, queue
 from compile_kit.runtime.comfyui.probes import COMPILE_KEY, COMPILE_SETTINGS, OPTIONS, OVERRIDE, STAGE
@@ -156,7 +156,7 @@ def _finish(run: Run, job: str, patcher: Any, watch: Stopwatch, finished: bool) 
 
 
 def load_ahead_when_idle(samplers: ModuleType, patches: Patches) -> None:
-    """ComfyUI is idle after its start, so the first run need not load our code, or CUDA's libraries."""
+    """ComfyUI is idle after its start, so that no run need load our code, the compilers or CUDA's libraries."""
     if is_fast():
         runtime.idle.add(_load_ahead, _load_ahead, "loading")
 
@@ -168,6 +168,10 @@ def _load_ahead() -> None:
         if runtime.features.is_on(probes.BLOCK_COMPILE):
             import compile_kit.runtime.comfyui.models  # noqa: F401
         load_usual_kernels(device)
+        if device.type == "cuda" and runtime.features.is_on(probes.BLOCK_COMPILE):
+            runtime.idle.give_way()
+            torch_private.import_compiler()
+            runtime.idle.aside(torch_private.start_triton)
 
 
 def load_usual_kernels(device: Any) -> None:

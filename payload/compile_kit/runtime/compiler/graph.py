@@ -15,6 +15,7 @@ from compile_kit.runtime.cache import cache_folder, digest
 from compile_kit.runtime.compiler.program import Program
 from compile_kit.runtime.features import Function
 from compile_kit.runtime.state import Build, SizeClass, first_line, runtime, waits
+from compile_kit.runtime.triton_compiles import compiling_aside
 
 # The attention that a graph calls directly, by a part of its name. Our own operators count their calls themselves.
 ATTENTION_CALLS = {"scaled_dot_product_attention": "PyTorch", "comfy_kitchen.int8_attention": "comfy-kitchen"}
@@ -94,7 +95,8 @@ class BackgroundBuilds:
             elif build.name in crashes.left_out(self._device):
                 build.failure = "ComfyUI ended while it was being tried"
             else:
-                function = torch_private.load_compiled(job.with_suffix(".bin"))
+                with compiling_aside(self._device):
+                    function = torch_private.load_compiled(job.with_suffix(".bin"))
                 if not waits() and not runtime.is_sampling:
                     # A fault shows again at the first real call, which reports it.
                     with suppress(Exception), crashes.first_use(self._device, build.name, "zeros"):

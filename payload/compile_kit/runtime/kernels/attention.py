@@ -100,7 +100,7 @@ def _run(q: Any, k: Any, v: Any, scale: float | None, may_round: bool) -> Any:
 def _distance_from_exact(result: Any, q: Any, k: Any, v: Any, scale: float | None) -> float:
     some = slice(None, None, max(1, q.shape[1] // SAMPLED_QUERIES))
     # Not by cuDNN, which would first make a plan for this size.
-    with memory.outside_recorder(), sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
+    with sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
         return timings.distance(result[:, some], finite.exact_attention(q[:, some], k, v, None, False, scale))
 
 

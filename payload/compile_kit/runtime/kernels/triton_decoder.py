@@ -94,11 +94,12 @@ def _affine(
 
 
 @triton.jit
-def _swiglu(x: tl.tensor, result: tl.tensor, channels: tl.tensor, width: tl.constexpr) -> None:
-    row, channel = tl.program_id(0).to(tl.int64) * channels, tl.program_id(1) * width + tl.arange(0, width)
-    gates = tl.load(x + 2 * row + channel, channel < channels, 0.0).to(tl.float32)
-    values = tl.load(x + 2 * row + channels + channel, channel < channels, 0.0) * gates * tl.sigmoid(gates)
-    tl.store(result + row + channel, values.to(result.dtype.element_ty), channel < channels)
+def _swiglu(x: tl.tensor, channels: tl.tensor, width: tl.constexpr) -> None:
+    channel = tl.program_id(1) * width + tl.arange(0, width)
+    x += tl.program_id(0).to(tl.int64) * 2 * channels + channel
+    gates = tl.load(x, channel < channels, 0.0).to(tl.float32)
+    values = tl.load(x + channels, channel < channels, 0.0) * gates * tl.sigmoid(gates)
+    tl.store(x, values.to(x.dtype.element_ty), channel < channels)
 
 
 def channels_last(x: Any) -> Any:
@@ -148,11 +149,10 @@ def with_bias(x: Any, bias: Any) -> Any:
 
 
 def swiglu(tokens: Any) -> Any:
-    """The first half of each token gates the second."""
-    channels, width = tokens.shape[-1] // 2, PIXELS * CHANNELS
-    result = tokens.new_empty((*tokens.shape[:-1], channels))
-    _swiglu[result.numel() // channels, triton.cdiv(channels, width)](tokens.contiguous(), result, channels, width)
-    return result
+    """The first half of each token gates the second, and is overwritten. The result has a row for each token."""
+    rows, channels, width = tokens.flatten(0, -2).contiguous(), tokens.shape[-1] // 2, PIXELS * CHANNELS
+    _swiglu[len(rows), triton.cdiv(channels, width)](rows, channels, width)
+    return rows[:, :channels]
 
 
 def with_reflected_edges(x: Any) -> Any:

@@ -166,7 +166,7 @@ class TestOnACard:
         from triton.backends.nvidia.driver import CudaLauncher
 
         def launch(launcher, x, y, z, stream, *rest, stock=CudaLauncher.__call__):
-            if stream >= 2**31:
+            if stream:  # On Windows any handle but 0 is too large, and on Linux it need not be.
                 raise OverflowError("Python int too large to convert to C long")
             return stock(launcher, x, y, z, stream, *rest)
 

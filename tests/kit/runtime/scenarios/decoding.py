@@ -43,11 +43,12 @@ def ltx_model(timestep_conditioning=False):
 def h3_model():
     parts = comfy.ldm.minimax.vae
     with mock.patch.object(parts, "ViT3DDecoder", partial(parts.ViT3DDecoder, num_layers=2, heads=2)):
-        return parts.MiniMaxH3VideoVAE(ch=32, ch_mult=(1, 1), space_down=(2, 1), time_down=(2, 2), num_res_blocks=1)
+        sizes = {"ch": 32, "ch_mult": (1, 1), "space_down": (2, 1), "time_down": (2, 2), "num_res_blocks": 1}
+        return parts.MiniMaxH3VideoVAE(**sizes, tile_size=4, tile_overlap_min=2)
 
 
 FAMILIES = {
-    "h3": (h3_model, (1, 24, 2, 3, 4)),
+    "h3": (h3_model, (1, 24, 2, 2, 4)),  # Three tiles.
     "flux": (picture_model, (2, 4, 5, 6)),
     "wan": (wan_model, (1, 4, 5, 3, 4)),
     "qwen": (wan_model, (1, 4, 1, 3, 4)),

@@ -138,6 +138,35 @@ def full_card():
     return facts
 
 
+def allocation_recorder():
+    """Whether it is on in each call of the model. The second job runs out of VRAM, as a cast buffer says it."""
+    from comfy import model_prefetch
+
+    def step(*given):
+        seen.append(model_prefetch.malloc_graph_enabled("cuda"))
+        if len(seen) == 3:
+            raise RuntimeError("VRAM grow failed: 308503552 bytes")
+        return stock(*given)
+
+    seen, stock = [], PATCHER.through
+    with mock.patch.object(PATCHER, "through", step):
+        job(600)
+        job(601)
+    runtime.too_tight.clear()
+    with mock.patch.object(runtime.worker, "child", mock.Mock()):
+        return {"calls": seen, "beside the compiling process": model_prefetch.malloc_graph_enabled("cuda")}
+
+
+def evictable_weights():
+    """Of a model with a clone, one without dynamic VRAM, and one that has been deleted."""
+    loaded = [PATCHER, PATCHER.clone(), new_patcher().clone(disable_dynamic=True), None]
+    with (
+        mock.patch("comfy.model_management.loaded_models", return_value=loaded),
+        mock.patch.object(type(PATCHER), "loaded_size", return_value=7),
+    ):
+        return [runtime.evictable(torch.device(kind)) for kind in ("cpu", "cuda")]
+
+
 def vram_of_an_eager_block():
     """It must not run while the graph's copies of its weights are held."""
     restart()
@@ -170,7 +199,8 @@ def another_node_beside_the_compiling_process():
 
 def evening():
     """One part, since Dynamo is reset between parts."""
-    steps = (same_bits, full_queue, prompt_during_a_trace, full_card, vram_of_an_eager_block)
+    steps = (same_bits, full_queue, prompt_during_a_trace, full_card, allocation_recorder)
+    steps += (evictable_weights, vram_of_an_eager_block)
     restart()
     with (
         mock.patch.dict(os.environ, {WAIT_VARIABLE: "0", "TORCHINDUCTOR_CACHE_DIR": tempfile.mkdtemp()}),
@@ -178,7 +208,6 @@ def evening():
         mock.patch.object(timings, "milliseconds", milliseconds),
         mock.patch.object(runtime.worker, "submit", compile_here),
         mock.patch.object(torch_private, "load_compiled", rounding_in_its_own_way),
-        mock.patch("gc.collect"),
     ):
         return {step.__name__: step() for step in (*steps, another_node_beside_the_compiling_process)}
 

@@ -67,8 +67,16 @@ def decoder_kernels():
         "edges": (triton_decoder.with_reflected_edges, lambda x: functional.pad(x, (1, 1, 1, 1, 0, 0), "reflect")),
     }
     errors = {name: [distance(way(x.half()), ways[1](x)) for way in ways] for name, ways in pairs.items()}
+    tokens = torch.randn(2, 3, 2 * 2100)
+    gated = (triton_decoder.swiglu(tokens.half()), _swiglu(tokens.half()))
+    errors["swiglu"] = [distance(result, _swiglu(tokens)) for result in gated]
     last = [ours(x[:1, :, :, :3]).is_contiguous(memory_format=torch.channels_last_3d) for ours, _ in pairs.values()]
     return {"errors": errors, "channels_last": last, "no_frames": pairs["rms"][0](x[:, :, :0]).shape}
+
+
+def _swiglu(tokens):
+    gates, values = tokens.flatten(0, 1).chunk(2, 1)
+    return torch.nn.functional.silu(gates) * values
 
 
 def _exact(q, k, v, scale):
@@ -115,7 +123,7 @@ def _a_card():
         runtime.idle.do_all()
 
 
-def _attend(size=1.0, steps=1000, tokens=64, earlier=None, **options):
+def _attend(size=1.0, steps=600, tokens=64, earlier=None, **options):
     def attention_pytorch(q, k, v, heads, **options):
         return _exact(*(tensor.unflatten(-1, (heads, -1)) for tensor in (q, k, v)), None).flatten(2)
 
@@ -141,7 +149,7 @@ def choice_of_attention():
     with _a_card(), mock.patch.object(runtime.idle, "jobs_ahead", lambda: 9):
         used["first of ten"] = _attend(steps=200)
     with _a_card():
-        used["one at a time"] = [list(_attend(steps=500)) for _ in range(3)]
+        used["one at a time"] = [list(_attend(steps=300)) for _ in range(3)]
     with _a_card():
         _attend(steps=1)
         earlier = runtime.last_run.plan

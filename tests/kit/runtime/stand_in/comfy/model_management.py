@@ -45,6 +45,10 @@ def get_torch_device():
     return torch.device("cpu")
 
 
+def loaded_models():
+    return []
+
+
 def discard_cuda_async_error():
     pass
 

@@ -20,6 +20,9 @@ class ModelPatcher:
     def is_dynamic(self):
         return self.dynamic
 
+    def loaded_size(self):
+        return 0
+
     def get_model_object(self, name):
         return getattr(self.model, name)
 
