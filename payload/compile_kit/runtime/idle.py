@@ -62,6 +62,9 @@ class IdleTasks:
         for task in self._tasks.values():
             task.in_last_job, task.in_this_job = task.in_this_job, 0.0
 
+    def drop_all(self) -> None:
+        self._tasks.clear()
+
     def pending(self) -> dict[str, int]:
         """How many there are of each kind. Any thread may ask."""
         return dict(Counter(task.kind for task in self._tasks.copy().values()))

@@ -17,6 +17,7 @@ import torch
 from compile_kit.runtime.cache import cache_folder, digest
 from compile_kit.runtime.state import Plan, first_line, runtime
 
+FILE = "jobs.db"
 SAMPLED_VALUES = 4096
 # Into a node's objects: far enough for the picture of a ControlNet or an IPAdapter.
 OBJECT_DEPTH = 3
@@ -58,19 +59,24 @@ def recall(device: Any, name: str) -> Plan | None:
 
 
 def remember(device: Any, name: str, plan: Plan) -> None:
+    """The first plan stays, so that running out of VRAM once does not cost a job its picture."""
     builds = [(build, len(list(calls))) for build, calls in itertools.groupby(plan.builds)]
     packed = zlib.compress(json.dumps(asdict(plan) | {"builds": builds}).encode())
     try:
         with closing(_open(device)) as jobs, jobs:
-            jobs.execute("REPLACE INTO jobs VALUES (?, ?)", (name, packed))
+            jobs.execute("INSERT OR IGNORE INTO jobs VALUES (?, ?)", (name, packed))
     except (sqlite3.Error, OSError) as error:
-        where = f"{cache_folder(device)}: {first_line(error)}"
-        runtime.say_once(f"A job that is run again may give another picture, since nothing can be noted in {where}")
+        where = f"{cache_folder(device) / FILE}: {first_line(error)}"
+        runtime.say_once(f"A job that is run again may give another picture, because of {where}")
+        if type(error) is sqlite3.DatabaseError:  # It is damaged. A lock or a full disk raises a subclass.
+            with suppress(OSError):
+                (cache_folder(device) / FILE).unlink()
+                remember(device, name, plan)
 
 
 def _open(device: Any) -> sqlite3.Connection:
     cache_folder(device).mkdir(parents=True, exist_ok=True)
-    jobs = sqlite3.connect(cache_folder(device) / "jobs.db")
+    jobs = sqlite3.connect(cache_folder(device) / FILE)
     try:
         jobs.execute("CREATE TABLE IF NOT EXISTS jobs (name TEXT PRIMARY KEY, plan BLOB)")
     except sqlite3.Error:

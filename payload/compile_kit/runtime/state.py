@@ -255,6 +255,7 @@ class Runtime:
         # For each block, why calls of a signature could not be traced.
         self.trace_failures: WeakKeyDictionary[Any, dict[Hashable, str]] = WeakKeyDictionary()
         self.cache_folders: dict[Any, Path] = {}
+        self.cache_marks: list[Path] = []
         self.timings: dict[Any, dict[str, dict[str, float]]] = {}
         # For each question that has no answer yet, the seconds of one call of ComfyUI's kernel.
         self.stock_seconds: dict[str, float] = {}

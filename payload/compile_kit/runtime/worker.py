@@ -63,6 +63,10 @@ class Worker:
         self.is_held = True
         self.stop()
 
+    def drop_jobs(self) -> None:
+        self.stop()
+        self._jobs, self._listed = [], []
+
     def stop(self) -> None:
         if self.child:
             self.child.kill()

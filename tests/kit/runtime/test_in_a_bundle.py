@@ -293,6 +293,15 @@ def test_a_job_gives_the_same_bits_cold_warm_and_after_a_restart(shimmed):
     assert facts["no room to compare"]
 
 
+def test_a_new_length_after_a_restart_gets_the_saved_graph_for_any_size(shimmed):
+    assert shimmed.of("evening")["new_length_after_a_restart"] == ["", ""]
+
+
+@pytest.mark.parametrize("trouble", ["out of VRAM", "damaged jobs.db", "deleted cache"])
+def test_jobs_keep_their_bits_once_a_trouble_has_passed(shimmed, trouble):
+    assert shimmed.of("evening")["passing_troubles"][trouble]
+
+
 def test_a_queue_that_never_empties_is_compiled_if_that_repays(shimmed):
     assert shimmed.of("evening")["full_queue"] == {
         "3 waiting": [["preparing"] * 6, 1],

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from compile_kit.runtime.cache import digest
 from compile_kit.runtime.compiler import arguments
 from compile_kit.runtime.compiler.trace import Request, new_tracer
 from compile_kit.runtime.features import Function
@@ -58,7 +59,8 @@ class Call:
             shapes = tuple(tuple(weight.shape) for weight in block.parameters())
             key: Any = (type(block), shapes, self.device, repr(self.request))
             if key not in runtime.tracers:
-                runtime.tracers[key] = new_tracer(self.request, self.device)
+                is_saved = self.request.is_for_background(self.device)
+                runtime.tracers[key] = new_tracer(self.request, self.device, digest(key)[:24] if is_saved else "")
             kind = choices.kinds.setdefault(key, BlockKind(runtime.tracers[key], sum(map(math.prod, shapes))))
             choices.blocks[block] = kind, arguments.signature_of_attachments(block)
         self.kind, self.attachments = choices.blocks[block]

@@ -42,7 +42,7 @@ def _admit_again(call: Call, unchecked: Unchecked, tracer: Tracer) -> Any:
     build, size_class = unchecked.build, unchecked.size_class
     runtime.idle.do_now(build.task)
     if build.function is None:
-        raise Eager(f"the graph that this job had before cannot be loaded: {build.failure}")
+        raise Eager(f"the graph that this job had before cannot be loaded, so its picture may differ: {build.failure}")
     if not unchecked.is_judged and (problem := problem_with(call, unchecked, tracer, {})) != checking.NO_ROOM:
         decide(unchecked, dropped(problem))
     if (objection := build.rejected.get(size_class)) and objection.why != "slower":

@@ -89,10 +89,13 @@ def _as_before(contest: timings.Contest, vae: Any, inputs: Any, work: Callable[[
 
     device, question = key = contest.device, contest.question
     job = jobs.name_of((question, inputs), None)
-    if OURS in timings.ranking(contest) and OURS not in crashes.left_out(device) and not jobs.recall(device, job):
+    is_stock = (jobs.recall(device, job) or Plan()).is_stock
+    if OURS in timings.ranking(contest) and OURS not in crashes.left_out(device) and not is_stock:
         try:
             with crashes.first_use(device, OURS, question), decoders.with_our_kernels(vae.first_stage_model):
-                return work()
+                result = work()
+            jobs.remember(device, job, Plan())
+            return result
         except runtime.cancel_errors:
             raise
         except Exception as error:

@@ -67,7 +67,7 @@ NODE_CLEAN_UP = _optional(
 SPARE_VRAM = _optional(
     "counting evictable weights as spare VRAM",
     needs={
-        MANAGEMENT: ("loaded_models(...)",),
+        MANAGEMENT: ("loaded_models(only_currently_used)",),
         PATCHER: ("ModelPatcher.is_dynamic(self)", "ModelPatcher.loaded_size(self)"),
     },
     patches={SAMPLERS: f"{_HERE}.loading:offer_spare_vram"},

@@ -47,7 +47,7 @@ def _use_idle_time(get: Function, queue: Any, timeout: float | None) -> Any:
         runtime.worker.is_held = False
         # A cancel with no job waits for the next layer that runs, and would end ComfyUI's only worker here.
         with suppress(*runtime.cancel_errors):
-            runtime.idle.do_next(lambda: bool(queue.queue))
+            runtime.idle.do_next(lambda: bool(queue.queue or (deadline and queue.flags)))
         # The caller has work of its own when its time is up or a flag is set, such as unloading the models.
         if deadline is not None and (time.monotonic() >= deadline or queue.flags):
             return get(queue, 0)

@@ -16,7 +16,7 @@ import torch
 from torch.nn import functional
 
 from compile_kit.runtime import jobs, memory, torch_private
-from compile_kit.runtime.cache import cache_folder
+from compile_kit.runtime.cache import cache_folder, start_anew_if_deleted
 from compile_kit.runtime.comfyui import attention, kjnodes, probes, queue
 from compile_kit.runtime.comfyui.probes import COMPILE_KEY, COMPILE_SETTINGS, OPTIONS, OVERRIDE, STAGE
 from compile_kit.runtime.comfyui.stopwatch import Stopwatch
@@ -45,8 +45,10 @@ def wrap_sampler(samplers: ModuleType, patches: Patches) -> None:
                 return stock(self, noise, latent_image, sampler, sigmas, *args, **kwargs)
             patcher, watch, job, finished = self.model_patcher, Stopwatch(), "", False
             runtime.runs_in_job, runtime.failure = runtime.runs_in_job + 1, ""
-            if runtime.idle.pending() and not runtime.is_sampling and not runtime.is_retrying:
-                _prepare_what_repays(patcher.load_device)
+            if not runtime.is_sampling and not runtime.is_retrying:
+                start_anew_if_deleted()
+                if runtime.idle.pending():
+                    _prepare_what_repays(patcher.load_device)
             with runtime.sampling(max(len(sigmas) - 1, 1)) as run:
                 try:
                     if _is_wanted(self.model_options, watch):

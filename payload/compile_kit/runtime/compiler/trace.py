@@ -58,22 +58,29 @@ def _entry(forward: Function, args: Any, kwargs: Any) -> Any:
     return forward(*args, **kwargs) if torch.compiler.is_compiling() else NO_GRAPH
 
 
-def new_tracer(request: Request, device: Any) -> Tracer:
+def new_tracer(request: Request, device: Any, kind: str = "") -> Tracer:
     """Its `run` and `trace` take a function, its arguments and its keywords. `run` returns NO_GRAPH where no graph's
     guards hold, and raises `Unchecked` for a graph that may not run yet. `trace` runs nothing. Given the name of a
-    program, it lets the same sizes vary as when that was traced, and so makes it again."""
+    program, it lets the same sizes vary as when that was traced, and so makes it again.
+
+    For a `kind` of block, the sizes that varied before a restart vary from the first trace on. That finds the saved
+    graph for any size, where a graph for this one size would have to be compiled."""
     # Dynamo keeps graphs with the code object, and which sizes have varied under its name.
     name = f"block_{next(runtime.numbers)}"
     entry = FunctionType(_entry.__code__.replace(co_name=name, co_qualname=name), globals())
 
+    if kind:
+        with suppress(Exception):  # There is none yet, or it is damaged.
+            _restore_sizes(entry, kind, device)
+
     def backend(graph_module: Any, inputs: list[Any]) -> Function:
+        if kind:
+            _save_sizes(entry, kind, device)
         return _graph_of(graph_module, inputs, request, device, entry)
 
     def trace(forward: Function, args: Any, kwargs: Any, program: str = "") -> None:
         if program:
-            varying = torch_private.varying_sizes(entry)
-            varying.clear()
-            varying.update(pickle.loads(_sizes_file(program, device).read_bytes()))
+            _restore_sizes(entry, program, device)
         # Nodes offer dynamic=False to spare recompiles' cost, which would here leave every new prompt uncompiled.
         dynamic = request.dynamic or None
         runtime.is_tracing = True
@@ -90,8 +97,18 @@ def new_tracer(request: Request, device: Any) -> Tracer:
     return Tracer(torch_private.without_tracing(entry), trace, request.makes_kernels(device))
 
 
-def _sizes_file(program: str, device: Any) -> Path:
-    return cache_folder(device) / f"{program}.sizes"
+def _sizes_file(name: str, device: Any) -> Path:
+    return cache_folder(device) / f"{name}.sizes"
+
+
+def _save_sizes(entry: Function, name: str, device: Any) -> None:
+    write_atomically(_sizes_file(name, device), pickle.dumps(dict(torch_private.varying_sizes(entry))))
+
+
+def _restore_sizes(entry: Function, name: str, device: Any) -> None:
+    saved, varying = pickle.loads(_sizes_file(name, device).read_bytes()), torch_private.varying_sizes(entry)
+    varying.clear()
+    varying.update(saved)
 
 
 def _graph_of(graph_module: Any, inputs: list[Any], request: Request, device: Any, entry: Function) -> Function:
@@ -107,7 +124,7 @@ def _graph_of(graph_module: Any, inputs: list[Any], request: Request, device: An
     program = program_of(graph_module)
     name = digest(program.pickled(), sorted(request.options.items()))[:24]
     if not _sizes_file(name, device).exists():
-        write_atomically(_sizes_file(name, device), pickle.dumps(dict(torch_private.varying_sizes(entry))))
+        _save_sizes(entry, name, device)
     if name not in runtime.graphs:
         builds = BackgroundBuilds(program, name, device, request.options)
         runtime.graphs[name] = Graph(graph_module, builds.for_sizes, program.sizes).__call__

@@ -223,7 +223,7 @@ def whole_life():
     """One part, since Dynamo is reset between parts."""
     steps = (
         *(first_run, run_after_a_killed_child, cancel_while_waiting, run_during_which_the_build_arrives, next_run),
-        *(new_size_whose_child_always_dies, after_a_restart, graph_that_is_slower, timings_of_long_calls),
+        *(after_a_restart, graph_that_is_slower, timings_of_long_calls, new_size_whose_child_always_dies),
     )
     settings_now = {WAIT_VARIABLE: "0", "TORCHINDUCTOR_CACHE_DIR": tempfile.mkdtemp()}
     runtime.cache_folders.clear()

@@ -122,6 +122,8 @@ def same_bits():
     with on_a_card():
         cold = decoded(vae, old)
         warm = after_idle_time(vae, new := old * 2)
+        with mock.patch.object(triton_decoder, "group_norm", side_effect=torch.OutOfMemoryError):
+            decoded(vae, new)
         runtime.forget_what_was_learnt()
         again = [decoded(vae, latent) for latent in (old, new)]
     same = [torch.equal(first[0], second[0]) for first, second in zip((cold, warm), again, strict=True)]

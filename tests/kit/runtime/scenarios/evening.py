@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import tempfile
 import zlib
 from contextlib import contextmanager
@@ -12,11 +13,13 @@ from background import milliseconds, restart
 from paged_model import WIDTH, Block, new_patcher
 
 from compile_kit.runtime import memory, timings, torch_private
+from compile_kit.runtime.cache import cache_folder
 from compile_kit.runtime.comfyui.models import BlockCompiler
 from compile_kit.runtime.comfyui.stopwatch import Stopwatch
 from compile_kit.runtime.compiler import background
 from compile_kit.runtime.state import WAIT_VARIABLE, runtime
 
+CPU = torch.device("cpu")
 SETTINGS = {"backend": "inductor", "options": {torch_private.NO_CPP: True}}
 PATCHER = new_patcher()
 STOCK = PATCHER.clone()
@@ -69,11 +72,43 @@ def same_bits():
     return facts
 
 
+def new_length_after_a_restart():
+    restart()
+    with mock.patch.object(runtime.worker, "submit", side_effect=AssertionError):
+        job(50, rows=9)
+        runtime.idle.do_all()
+        return [job(51, rows=11) and why(), runtime.failure]
+
+
+def passing_troubles():
+    """For each, whether a job that has run compiled gives its first bits afterwards."""
+    job(59)
+    runtime.idle.do_all()
+    first = job(60)
+    with running_out(lambda: runtime.run.is_fast):
+        job(60)
+    runtime.too_tight.clear()
+    facts = {"out of VRAM": job(60) == first and why() == ""}
+    (cache_folder(CPU) / "jobs.db").write_bytes(b"damaged" * 999)
+    restart()
+    first = job(61)
+    runtime.idle.do_all()
+    facts["damaged jobs.db"] = job(61) == first and why() == "same-job"
+    shutil.rmtree(cache_folder(CPU))
+    job(62)
+    runtime.idle.do_all()
+    first = job(63)
+    restart()
+    return facts | {"deleted cache": job(63) == first and why() == ""}
+
+
 def full_queue():
-    """After a restart, with no idle time. A graph is expected to save 0.24 s of each job."""
+    """With no sizes known to vary, and no idle time. A graph is expected to save 0.24 s of each job."""
 
     def reasons(first_seed, waiting):
         restart()
+        for sizes in cache_folder(CPU).glob("*.sizes"):
+            sizes.unlink()
         with (
             mock.patch.object(Stopwatch, "seconds", return_value=2.0),
             mock.patch.object(runtime.idle, "jobs_ahead", lambda: waiting),
@@ -199,8 +234,8 @@ def another_node_beside_the_compiling_process():
 
 def evening():
     """One part, since Dynamo is reset between parts."""
-    steps = (same_bits, full_queue, prompt_during_a_trace, full_card, allocation_recorder)
-    steps += (evictable_weights, vram_of_an_eager_block)
+    steps = (same_bits, new_length_after_a_restart, full_queue, prompt_during_a_trace, full_card, allocation_recorder)
+    steps += (evictable_weights, vram_of_an_eager_block, passing_troubles)
     restart()
     with (
         mock.patch.dict(os.environ, {WAIT_VARIABLE: "0", "TORCHINDUCTOR_CACHE_DIR": tempfile.mkdtemp()}),

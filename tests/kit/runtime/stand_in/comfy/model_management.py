@@ -45,7 +45,7 @@ def get_torch_device():
     return torch.device("cpu")
 
 
-def loaded_models():
+def loaded_models(only_currently_used=False):
     return []
 
 
