@@ -6,9 +6,8 @@ import sys
 import time
 import traceback
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing
-from functools import partial
 
 from .cases import Figures, Settings
 from .evening.trials import TRIALS, Bench
@@ -39,7 +38,8 @@ def _trials(settings: Settings, names: list[str]) -> Iterator[tuple[str, Figures
     errors = [name for name in names if name.startswith("errors:")]
     room = min(os.cpu_count() or 1, torch.cuda.mem_get_info()[0] // VRAM_FOR_A_MODEL)
     with ThreadPoolExecutor(max(room, 1)) as pool:
-        yield from zip(errors, pool.map(partial(_errors, settings), errors), strict=True)
+        started = {pool.submit(_errors, settings, name): name for name in errors}
+        yield from ((started[ended], ended.result()) for ended in as_completed(started))
     if "decoders" in names:
         yield "decoders", measure("decoders.compare_all", settings)
     for name in names:

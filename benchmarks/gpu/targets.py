@@ -49,7 +49,8 @@ def judge(results: dict[str, Figures]) -> list[Verdict]:
 
     return [
         _at_most("Trials that failed", 0, lambda: sum("failure" in trial for trial in results.values())),
-        _at_most("Failures on a full card, Wan and H3", 0, lambda: total("failures", "full-card", "wan", "h3")),
+        _at_most("Failures on a full card, Wan", 0, lambda: total("failures", "full-card", "wan")),
+        _at_most("Failures on a full card, H3", 0, lambda: total("failures", "full-card", "h3")),
         _at_most("Repeated jobs whose bits differ", 0, lambda: total("differing", "queue", "z-image", "wan")),
         _at_most("Warm queues that were not compiled", 0, eager_warm_queues),
         _at_most("10 videos on an empty cache / stock with Sage", 1.05, lambda: cold("wan", SAGE)),

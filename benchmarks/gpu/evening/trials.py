@@ -88,12 +88,12 @@ def full_card(bench: Bench, name: str) -> Figures:
         time.sleep(pause)
         return server.run([job(name, seed, only_one_step=True)])[0].failed
 
-    too_little, enough = 1.0, 9.0
+    too_little, enough = 1.0, 17.0
     with bench.serve(STOCK) as server:
-        while enough - too_little > 0.25:
+        for seed in range(6):  # Each with a new prompt, since the text encoder takes its share too.
             server.unload()
             bench.leave_free(middle := (too_little + enough) / 2)
-            too_little, enough = (middle, enough) if fails(server, 0) else (too_little, middle)
+            too_little, enough = (middle, enough) if fails(server, seed) else (too_little, middle)
     # A new server, and a longer prompt, may need a little more.
     for gib in (enough + 0.25 * more for more in range(8)):
         bench.leave_free(gib)
