@@ -53,9 +53,11 @@ def read_member(parts: Sequence[Path], name: str) -> str:
 
 
 def as_markdown(readme: str, title: str) -> str:
-    """GitHub keeps the line breaks of a release's text, so each item becomes one line."""
-    [indented] = re.findall(rf"(?m)^{title}\n((?: .*\n)+)", readme)
-    return f"## {title}\n\n" + re.sub(r"\n +", " ", textwrap.dedent(indented))
+    """GitHub keeps the line breaks of a release's text, so each item becomes one line.
+
+    A section that a maintainer has taken out must not stop a release whose builds are done."""
+    found = re.search(rf"(?m)^{title}\n((?:\n* .*\n)+)", readme)
+    return f"## {title}\n\n" + re.sub(r"(?<=.)\n +", " ", textwrap.dedent(found[1])) if found else ""
 
 
 def about_comfyui(built: str, asked: str, locks: str, tried: str) -> str:

@@ -48,3 +48,14 @@ def test_the_issue_holds_the_red_reports_as_text_within_the_limit(tmp_path):
     body = "\n".join(runpy.run_path(str(NIGHTLY[1]))["sections"](tmp_path))
     assert "failed shims: differs" in body and "@someone [check-crashed]" in body and len(body) < 65_536 / 4
     assert [line for line in body.splitlines() if line and line[:4] != "    "] == ["### cuda-13.0", "### studio"]
+
+
+def test_the_releases_text_takes_a_section_whole_and_goes_without_one_that_was_removed():
+    as_markdown = runpy.run_path(str(CHECKOUT / "scripts/lib/release.py"))["as_markdown"]
+    readme = "Steps\n  - One\n    more.\n\n  - Two.\n\nOther\n  Text.\n"
+    assert as_markdown(readme, "Steps") == "## Steps\n\n- One more.\n\n- Two.\n"
+    assert as_markdown(readme, "Never run on real Windows") == ""
+
+
+def test_a_run_in_which_every_check_was_skipped_is_not_called_verified():
+    assert Report((skipped("gpu-sage", "no card"),), "Windows").summary().startswith("No check ran")

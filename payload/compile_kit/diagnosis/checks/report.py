@@ -50,7 +50,8 @@ class Report:
             kernels = "Kernels were compiled, not run on a GPU."
         else:
             kernels = "No kernel was run on a GPU."
-        return f"{'Verified' if self.ok else 'Verification failed'} {place}: {counts}. {kernels}"
+        outcome = "Verification failed" if not self.ok else "Verified" if "passed" in statuses else "No check ran"
+        return f"{outcome} {place}: {counts}. {kernels}"
 
     def advice(self) -> str:
         """Each fault once, with its cause and remedy."""
