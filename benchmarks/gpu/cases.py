@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+GIB = 2**30
 STOCK, SAGE, FAST = "stock", "sage", "fast"
 # What a trial has measured, by name.
 Figures = dict[str, Any]

@@ -16,10 +16,8 @@ from compile_kit.runtime.state import runtime
 from compile_kit.runtime.timings import distance
 
 from . import checkpoints
-from .cases import FAST, STOCK, Figures, Settings
+from .cases import FAST, GIB, STOCK, Figures, Settings
 from .models import DECODERS
-
-GIB = 2**30
 
 
 def compare_all(settings: Settings) -> Figures:

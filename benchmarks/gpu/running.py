@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing
 
-from .cases import Figures, Settings
+from .cases import GIB, Figures, Settings
 from .evening.trials import TRIALS, Bench
 from .models import MODELS
 from .processes import measure
@@ -17,7 +17,7 @@ from .processes import measure
 NAMES = [*(f"errors:{name}" for name in MODELS), "decoders"]
 NAMES += [f"{trial}:{name}" for trial, (_, names) in TRIALS.items() for name in names]
 # What the comparisons of one model take, with its compiling process.
-VRAM_FOR_A_MODEL = 7 * 2**30
+VRAM_FOR_A_MODEL = 7 * GIB
 
 
 def run(settings: Settings, names: list[str]) -> dict[str, Figures]:

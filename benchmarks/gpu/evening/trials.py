@@ -7,11 +7,10 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
-from ..cases import FAST, SAGE, STOCK, Figures, Settings
+from ..cases import FAST, GIB, SAGE, STOCK, Figures, Settings
 from .server import Done, Server, seconds, serving
 from .workflows import WORKFLOWS, job
 
-GIB = 2**30
 USUAL_FREE_GIB = 15
 # The jobs that are queued on an empty cache, and the side that must run as many as ours. Others run the first two.
 LONG_QUEUES = {"wan": (10, SAGE), "z-image": (100, STOCK)}
