@@ -46,6 +46,8 @@ class IdleTasks:
         self._is_prompt_waiting: Callable[[], bool] = bool
         # How many jobs like the present one are waiting.
         self.jobs_ahead: Callable[[], int] = int
+        # Raises if the user has cancelled the run.
+        self.check_cancel: Callable[[], None] = lambda: None
         # With one thread, work that is asked for again waits for its first try, and finds that in a cache.
         self._helper = ThreadPoolExecutor(1, "comfy-bundle")
 
@@ -76,10 +78,10 @@ class IdleTasks:
         if key in self._tasks:
             self._do(key)
 
-    def do_what_repays(self, check_for_cancel: Callable[[], None], but: Kind | None = None) -> None:
+    def do_what_repays(self, but: Kind | None = None) -> None:
         for key in self._best_first():
             if self._tasks[key].kind != but and self.repays(key):
-                check_for_cancel()
+                self.check_cancel()
                 self._do(key)
 
     def do_next(self, is_prompt_waiting: Callable[[], bool] = bool) -> bool:
@@ -92,14 +94,15 @@ class IdleTasks:
         finally:
             self._is_prompt_waiting = bool
 
-    def do_all(self, check_for_cancel: Callable[[], None] = lambda: None) -> None:
+    def do_all(self) -> None:
         while self.pending():
-            check_for_cancel()
+            self.check_cancel()
             if not self.do_next():
                 time.sleep(POLL_SECONDS)
 
     def give_way(self) -> None:
-        """A task calls this wherever it can be left with no harm."""
+        """A task calls this wherever it can be left with no harm: for a prompt, or as its run is cancelled."""
+        self.check_cancel()
         if self._is_prompt_waiting():
             raise Interrupted
 

@@ -314,6 +314,10 @@ def test_a_trace_gives_way_to_a_prompt_and_is_done_later(shimmed):
     assert facts == {"looks": 21, "left": {"tracing": 1}, "next job is right": True, "afterwards": ""}
 
 
+def test_a_repeated_job_can_be_cancelled_while_its_graph_is_made_again_and_keeps_its_bits(shimmed):
+    assert shimmed.of("evening")["cancel_while_a_repeated_job_is_traced"] == ["cancelled", True, ""]
+
+
 def test_a_prompt_does_not_wait_for_a_kernel_that_triton_is_compiling(toolchain):
     facts = run_scenario(toolchain, "compiles")
     assert [facts.of(way)["ended"] for way in ("launch", "as_inductor_does")] == [[0, 1], [0, 1]]

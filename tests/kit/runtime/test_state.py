@@ -24,7 +24,7 @@ def test_a_full_queue_does_the_tasks_that_it_repays_and_the_best_first(waiting, 
     idle = tasks_that_save(done := [], side=0.1, tiny=0.01, main=1.0)
     idle.jobs_ahead = lambda: waiting
     idle.next_job()
-    idle.do_what_repays(lambda: None)
+    idle.do_what_repays()
     assert done == expected
 
 
@@ -33,7 +33,7 @@ def test_a_task_that_recent_jobs_did_not_miss_gains_nothing_from_the_queue():
     idle.jobs_ahead = lambda: 99
     idle.next_job()
     idle.next_job()
-    idle.do_what_repays(lambda: None)
+    idle.do_what_repays()
     assert done == []
 
 
@@ -42,7 +42,7 @@ def test_jobs_sent_one_at_a_time_pay_for_a_task_once_they_have_missed_as_much():
     while not done:
         idle.credit("main", 0.3)
         idle.next_job()
-        idle.do_what_repays(lambda: None)
+        idle.do_what_repays()
         jobs += 1
     assert 0.3 * (jobs - 1) <= USUAL_SECONDS["tracing"] < 0.3 * jobs
 
@@ -63,7 +63,7 @@ def test_a_task_gives_way_only_in_idle_time():
     idle.do_next(lambda: True)
     assert idle.pending() == {"timing": 1}
     idle.credit("long", 99)
-    idle.do_what_repays(lambda: None)
+    idle.do_what_repays()
     assert idle.pending() == {}
 
 

@@ -27,7 +27,7 @@ def admit(call: Call, unchecked: Unchecked) -> None:
     build = unchecked.build
     if build.function is None and not build.failure and call.waits:
         runtime.worker.is_held = False
-        runtime.idle.do_all(call.host.check_cancel)
+        runtime.idle.do_all()
         return
     if build.failure:
         raise Eager(f"it failed to compile: {build.failure}")

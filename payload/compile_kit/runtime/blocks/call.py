@@ -23,7 +23,6 @@ class Host(NamedTuple):
     `obstacle` says why it must run eagerly, and `traced_keywords` leaves out what would needlessly multiply graphs.
     """
 
-    check_cancel: Callable[[], None]
     hoisted: Callable[[Any], Sequence[tuple[Any, Any]]]
     paged: Callable[[Any, Any], AbstractContextManager[bool]]
     pages_itself: Callable[[Any], bool]

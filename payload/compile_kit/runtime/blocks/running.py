@@ -28,7 +28,7 @@ def call_block(
     host: Host, request: Request, block: Any, forward: Function, device: Any, /, *args: Any, **kwargs: Any
 ) -> Any:
     # ComfyUI looks for a cancelled run in every layer, but not in compiled ones.
-    host.check_cancel()
+    runtime.idle.check_cancel()
     run = runtime.run
     place = len(run.plan.builds)
     run.plan.builds.append("")

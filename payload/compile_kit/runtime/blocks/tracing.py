@@ -51,6 +51,8 @@ def ask_for_graph(call: Call) -> None:
 def trace(tracer: Tracer, given: Any, failures: dict[Hashable, str], key: Hashable) -> None:
     try:
         tracer.trace(*given)
+    except runtime.cancel_errors:
+        raise
     except Exception as error:  # Patches may do anything, and the eager code will meet any real fault again.
         failures[key] = f"it cannot be made one graph: {first_line(error)}"
         runtime.failure = runtime.failure or failures[key]

@@ -89,12 +89,14 @@ def _as_before(contest: timings.Contest, vae: Any, inputs: Any, work: Callable[[
 
     device, question = key = contest.device, contest.question
     job = jobs.name_of((question, inputs), None)
-    is_stock = (jobs.recall(device, job) or Plan()).is_stock
+    earlier = jobs.recall(device, job)
+    is_stock = earlier and earlier.is_stock
     if OURS in timings.ranking(contest) and OURS not in crashes.left_out(device) and not is_stock:
         try:
             with crashes.first_use(device, OURS, question), decoders.with_our_kernels(vae.first_stage_model):
                 result = work()
-            jobs.remember(device, job, Plan())
+            if not earlier:
+                jobs.remember(device, job, Plan())
             return result
         except runtime.cancel_errors:
             raise
@@ -103,5 +105,6 @@ def _as_before(contest: timings.Contest, vae: Any, inputs: Any, work: Callable[[
     began = time.perf_counter()
     result = work()
     runtime.idle.credit(key, contest.usual_gain * (time.perf_counter() - began))
-    jobs.remember(device, job, Plan(is_stock=True))
+    if not earlier:
+        jobs.remember(device, job, Plan(is_stock=True))
     return result

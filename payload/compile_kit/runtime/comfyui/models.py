@@ -133,7 +133,6 @@ def _without_place(block: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
 
 
 HOST = Host(
-    check_cancel=lambda: comfy.model_management.throw_exception_if_processing_interrupted(),
     hoisted=paging.hoistable_layers,
     paged=paging.weights_in_slots,
     pages_itself=paging.pages_itself,

@@ -68,6 +68,9 @@ def wrap_sampler(samplers: ModuleType, patches: Patches) -> None:
         return outer_sample
 
     patches.wrap(samplers.CFGGuider, "outer_sample", wrapping)
+    patches.set(
+        runtime.idle, "check_cancel", lambda: comfy.model_management.throw_exception_if_processing_interrupted()
+    )
     patches.set(runtime, "cancel_errors", (comfy.model_management.InterruptProcessingException,))
     patches.set(runtime, "stock_source", Path(str(comfy.ops.__file__)))
 
@@ -77,7 +80,7 @@ def _prepare_what_repays(device: Any) -> None:
     with torch.inference_mode(False):  # As in idle time.
         # A trace is of no use while there is no room to compile it.
         but: Kind | None = "tracing" if runtime.worker.is_held else None
-        runtime.idle.do_what_repays(comfy.model_management.throw_exception_if_processing_interrupted, but)
+        runtime.idle.do_what_repays(but)
 
 
 def _wrappers(model_options: dict[str, Any]) -> dict[str, Any]:

@@ -68,6 +68,7 @@ def run_after_a_killed_child():
 
 def cancel_while_waiting():
     import comfy.model_management
+    import comfy.samplers  # Its shim brings the way to learn of a cancel.
 
     def cancel_once_waiting():
         if compiler.child and next(looks) > 2:
@@ -134,7 +135,8 @@ def timings_of_long_calls():
 
 def new_size_whose_child_always_dies():
     first = sample(rows=5)
-    runtime.idle.do_all(lambda: compiler.child and compiler.child.process.kill())
+    with mock.patch.object(runtime.idle, "check_cancel", lambda: compiler.child and compiler.child.process.kill()):
+        runtime.idle.do_all()
     return sample(rows=5) | {"first": first["state"]}
 
 

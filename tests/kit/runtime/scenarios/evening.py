@@ -131,6 +131,25 @@ def prompt_during_a_trace():
     return facts | {"afterwards": job(302) and why()}
 
 
+def cancel_while_a_repeated_job_is_traced():
+    import comfy.model_management as management
+
+    def cancel_in_a_trace():
+        if runtime.is_tracing:
+            raise management.InterruptProcessingException
+
+    job(310)
+    runtime.idle.do_all()
+    first, facts = job(311), []
+    restart()
+    with mock.patch.object(management, "throw_exception_if_processing_interrupted", cancel_in_a_trace):
+        try:
+            job(311)
+        except management.InterruptProcessingException:
+            facts.append("cancelled")
+    return [*facts, job(311) == first, why()]
+
+
 @contextmanager
 def running_out(is_too_much):
     """In the second step, after a patch has drawn a random number in each block's call."""
@@ -235,7 +254,7 @@ def another_node_beside_the_compiling_process():
 def evening():
     """One part, since Dynamo is reset between parts."""
     steps = (same_bits, new_length_after_a_restart, full_queue, prompt_during_a_trace, full_card, allocation_recorder)
-    steps += (evictable_weights, vram_of_an_eager_block, passing_troubles)
+    steps += (evictable_weights, vram_of_an_eager_block, passing_troubles, cancel_while_a_repeated_job_is_traced)
     restart()
     with (
         mock.patch.dict(os.environ, {WAIT_VARIABLE: "0", "TORCHINDUCTOR_CACHE_DIR": tempfile.mkdtemp()}),
