@@ -33,7 +33,9 @@ def _described(value: Any, with_numbers: bool, depth: int) -> Any:
         if type(value) is not torch.Tensor or value.is_meta or value.element_size() == 1:
             return tuple(value.shape)
         # An odd stride does not keep to one column.
-        return digest(value.shape, value.flatten()[:: value.numel() // SAMPLED_VALUES | 1].tolist())
+        sample = value.detach().flatten()[:: value.numel() // SAMPLED_VALUES | 1]
+        packed = sample.to("cpu", copy=True, memory_format=torch.contiguous_format)
+        return digest(value.shape, packed.view(torch.uint8).numpy().tobytes())
     if isinstance(value, int | float | str | None):
         return value if with_numbers else None
     if isinstance(value, list | tuple | dict):

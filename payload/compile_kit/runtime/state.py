@@ -123,6 +123,8 @@ class BlockKind:
     parameters: int
     has_run: bool = False
     eager: dict[Hashable, Outcome] = field(default_factory=dict)
+    # For each signature, the task that traces the first call which had no graph.
+    first_traces: dict[Hashable, Hashable] = field(default_factory=dict)
 
 
 @dataclass

@@ -118,6 +118,15 @@ def strict_dynamo(graphs: int) -> AbstractContextManager[Any]:
     return patch
 
 
+def any_number_under(keys: Sequence[str]) -> AbstractContextManager[Any]:
+    """Dynamo takes an integer for a constant until it has seen a second value, but not one under such a key."""
+    from torch.compiler import config
+
+    sources = [config.dynamic_sources, *(rf".*\['{key}'\]$" for key in keys)]
+    patch: AbstractContextManager[Any] = config.patch(dynamic_sources=",".join(filter(None, sources)))
+    return patch
+
+
 def before_each_instruction(call: Callable[[], None]) -> AbstractContextManager[Any]:
     """That Dynamo traces. A BaseException from `call` ends the trace as Ctrl-C would."""
     from unittest import mock

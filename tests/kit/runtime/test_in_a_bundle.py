@@ -309,6 +309,18 @@ def test_a_queue_that_never_empties_is_compiled_if_that_repays(shimmed):
     }
 
 
+def test_blocks_that_read_their_number_come_to_share_a_graph_in_a_full_queue(shimmed):
+    assert shimmed.of("evening")["blocks_that_read_their_number"] == {
+        "block_index": ["preparing"] * 2 + [""] * 3,
+        "depth": ["preparing"] * 3 + [""] * 2,
+    }
+
+
+def test_a_jobs_name_depends_on_a_tensors_values_and_not_on_its_layout(shimmed):
+    odd, plain = zip(*shimmed.of("evening")["names_of_odd_tensors"], strict=True)
+    assert odd == plain and len(set(odd)) == len(odd)
+
+
 def test_a_trace_gives_way_to_a_prompt_and_is_done_later(shimmed):
     facts = shimmed.of("evening")["prompt_during_a_trace"]
     assert facts == {"looks": 21, "left": {"tracing": 1}, "next job is right": True, "afterwards": ""}

@@ -111,7 +111,7 @@ def test_int8_products_of_a_known_layout_are_inside_the_blocks_graph(real, part,
     assert facts["error"] < ROUNDING
 
 
-@pytest.mark.parametrize("family", ["h3", "qwen_image", "z_image"])
+@pytest.mark.parametrize("family", ["h3", "qwen_image", "z_image", "krea_2"])
 def test_a_graph_from_the_background_serves_a_prompt_length_that_it_has_not_seen(real, family):
     facts = real.of(family)
     assert (facts["state"], facts["reason"]) == ("compiled", "") and facts["error"] < 0.03

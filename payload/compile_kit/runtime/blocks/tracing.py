@@ -42,8 +42,10 @@ def ask_for_graph(call: Call) -> None:
     if torch.is_autocast_enabled(call.device.type):
         raise Eager("it runs under autocast")
     # The same call of the next job takes its place, so that a queue of new prompt lengths does not pile them up.
-    task = (tracer, runtime.runs_in_job, len(call.kind.eager))
+    task: Hashable = (tracer, runtime.runs_in_job, len(call.kind.eager))
     runtime.idle.add(task, trace_later, "tracing")
+    # One trace mostly serves all such blocks, and a share of their credit would never repay it.
+    task = call.kind.first_traces.setdefault(signature, task)
     # Nothing is promised for a call that has only ever failed at other sizes.
     raise Eager(failures[any_size]) if failures.get(any_size) else Eager(PREPARING, "preparing", task)
 

@@ -64,7 +64,7 @@ class BlockCompiler:
     def __init__(self, backend: str, mode: str | None = None, dynamic: bool | None = None, options: Any = None) -> None:
         # No guard is filtered out: the nodes' filter makes a graph ignore patches that are attached later.
         kept = {name: value for name, value in (options or {}).items() if name != "guard_filter_fn"}
-        self._request = Request(backend, mode, dynamic, kept)
+        self._request = Request(backend, mode, dynamic, kept, counters=("block_index",))
 
     def __call__(self, executor: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
         with nullcontext() if runtime.is_sampling else runtime.sampling():

@@ -35,12 +35,13 @@ class HasEffects(Exception):
 
 @dataclass(frozen=True)
 class Request:
-    """What a compile node asks for."""
+    """What a compile node asks for. `counters` are keys whose numbers differ from block to block."""
 
     backend: Any = "inductor"
     mode: str | None = None
     dynamic: bool | None = None
     options: dict[str, Any] = field(default_factory=dict)
+    counters: tuple[str, ...] = ()
 
     def is_for_background(self, device: Any) -> bool:
         """Other backends are quick, other modes time kernels on real tensors, and the CPU has no core to spare."""
@@ -87,6 +88,7 @@ def new_tracer(request: Request, device: Any, kind: str = "") -> Tracer:
         try:
             with (
                 torch_private.strict_dynamo(GRAPHS_PER_CLASS),
+                torch_private.any_number_under(request.counters),
                 torch_private.before_each_instruction(runtime.idle.give_way),
                 suppress(Unchecked),
             ):

@@ -10,9 +10,9 @@ from unittest import mock
 
 import torch
 from background import milliseconds, restart
-from paged_model import WIDTH, Block, new_patcher
+from paged_model import WIDTH, Block, Model, new_patcher
 
-from compile_kit.runtime import memory, timings, torch_private
+from compile_kit.runtime import jobs, memory, timings, torch_private
 from compile_kit.runtime.cache import cache_folder
 from compile_kit.runtime.comfyui.models import BlockCompiler
 from compile_kit.runtime.comfyui.stopwatch import Stopwatch
@@ -102,23 +102,53 @@ def passing_troubles():
     return facts | {"deleted cache": job(63) == first and why() == ""}
 
 
-def full_queue():
+def queued(first_seed, waiting, lengths=range(4, 10)):
     """With no sizes known to vary, and no idle time. A graph is expected to save 0.24 s of each job."""
+    restart()
+    for sizes in cache_folder(CPU).glob("*.sizes"):
+        sizes.unlink()
+    with (
+        mock.patch.object(Stopwatch, "seconds", return_value=2.0),
+        mock.patch.object(runtime.idle, "jobs_ahead", lambda: waiting),
+    ):
+        found = [job(seed, rows) and why() for seed, rows in enumerate(lengths, first_seed)]
+    traces = runtime.idle.pending().get("tracing", 0)
+    runtime.idle.do_all()
+    return [found, traces]
 
-    def reasons(first_seed, waiting):
-        restart()
-        for sizes in cache_folder(CPU).glob("*.sizes"):
-            sizes.unlink()
-        with (
-            mock.patch.object(Stopwatch, "seconds", return_value=2.0),
-            mock.patch.object(runtime.idle, "jobs_ahead", lambda: waiting),
-        ):
-            found = [job(first_seed + number, rows=4 + number) and why() for number in range(6)]
-        traces = runtime.idle.pending().get("tracing", 0)
-        runtime.idle.do_all()
-        return [found, traces]
 
-    return {"3 waiting": reasons(100, 3), "100 waiting": reasons(200, 100)}
+def full_queue():
+    return {"3 waiting": queued(100, 3), "100 waiting": queued(200, 100)}
+
+
+def blocks_that_read_their_number():
+    """By ComfyUI's usual key, and by one of their own. 20 jobs repay a trace for three blocks, but not for one."""
+
+    def queued_with(key, first_seed):
+        def counting(model, x, options):
+            for number, block in enumerate(model.blocks):
+                x = block(x, options | {key: number})
+            return x
+
+        def reading(block, x, options):
+            return forward(block, x, options) if options[key] >= 0 else x
+
+        with mock.patch.object(Model, "forward", counting), mock.patch.object(Block, "forward", reading):
+            return queued(first_seed, 20, [3] * 5)[0]
+
+    forward = Block.forward
+    return {"block_index": queued_with("block_index", 700), "depth": queued_with("depth", 800)}
+
+
+def names_of_odd_tensors():
+    """Each beside a plain copy of its values."""
+    values = torch.arange(20000.0)
+    with torch.inference_mode(False):
+        learnt = torch.ones(3, requires_grad=True)
+    odd = [values[::2], values[5::2][:1], values[7], values[:0], values.view(100, -1).T, values[9].expand(4), learnt]
+    odd += [values.bfloat16(), values.long(), (values * 1j).conj()]
+    plain = [torch.tensor(each.resolve_conj().tolist(), dtype=each.dtype) for each in odd]
+    return [[jobs.name_of(tensor, None) for tensor in pair] for pair in zip(odd, plain, strict=True)]
 
 
 def prompt_during_a_trace():
@@ -255,6 +285,7 @@ def evening():
     """One part, since Dynamo is reset between parts."""
     steps = (same_bits, new_length_after_a_restart, full_queue, prompt_during_a_trace, full_card, allocation_recorder)
     steps += (evictable_weights, vram_of_an_eager_block, passing_troubles, cancel_while_a_repeated_job_is_traced)
+    steps += (blocks_that_read_their_number, names_of_odd_tensors)
     restart()
     with (
         mock.patch.dict(os.environ, {WAIT_VARIABLE: "0", "TORCHINDUCTOR_CACHE_DIR": tempfile.mkdtemp()}),

@@ -75,4 +75,9 @@ def z_image():
     return at_a_third_prompt_length("z-image", ((1, 16, 6, 8),), 64, n_layers=1, n_refiner_layers=1, **widths)
 
 
-PARTS = (h3, qwen_image, z_image)
+def krea_2():
+    widths = {"features": 256, "heads": 2, "kvheads": 1, "txtdim": 64, "txtheads": 1, "txtkvheads": 1}
+    return at_a_third_prompt_length("krea-2", ((1, 16, 1, 6, 8),), 12 * 64, layers=3, **widths)
+
+
+PARTS = (h3, qwen_image, z_image, krea_2)
