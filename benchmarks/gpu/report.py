@@ -1,6 +1,7 @@
 """The results as Markdown tables."""
 
 from .cases import FAST, SAGE, STOCK, Figures
+from .evening.trials import LONG_QUEUES
 from .evening.workflows import WORKFLOWS
 from .models import MODELS
 from .targets import Verdict
@@ -11,7 +12,7 @@ QUEUE_COLUMNS = {"first_two": "First two jobs", "warm": "A warm job", "sample": 
 def markdown(results: dict[str, Figures], verdicts: list[Verdict]) -> str:
     failures = [f"{name} failed: {figures['failure']}" for name, figures in results.items() if "failure" in figures]
     sound = {name: figures for name, figures in results.items() if "failure" not in figures}
-    tables = (_targets(verdicts), _queues(sound), _decoders(sound), _errors(sound))
+    tables = (_targets(verdicts), _queues(sound), _long_queues(sound), _decoders(sound), _errors(sound))
     return "\n\n".join(filter(None, [*tables, *failures]))
 
 
@@ -34,6 +35,19 @@ def _queues(results: dict[str, Figures]) -> str:
         if (sides := results.get(f"queue:{name}"))
     ]
     return _table(["Seconds: stock / with Sage / ours", *QUEUE_COLUMNS.values()], rows)
+
+
+def _long_queues(results: dict[str, Figures]) -> str:
+    rows = [
+        [
+            f"{WORKFLOWS[name].model.title}, {jobs} jobs",
+            *(f"{sides[side]['cold']:.1f}" if side in (rival, FAST) else "" for side in (STOCK, SAGE, FAST)),
+            str(sides[FAST]["last_compiled"]),
+        ]
+        for name, (jobs, rival) in LONG_QUEUES.items()
+        if (sides := results.get(f"queue:{name}"))
+    ]
+    return _table(["Seconds on an empty cache", "Stock", "With Sage", "Ours", "The last that were compiled"], rows)
 
 
 def _decoders(results: dict[str, Figures]) -> str:

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -39,6 +40,16 @@ def test_the_page_shows_the_saved_results(benchmark):
     page = (CHECKOUT / "docs" / "dev" / "gpu-benchmark.md").read_text(encoding="utf-8")
     for table in benchmark("report").markdown(saved, benchmark("targets").judge(saved)).split("\n\n"):
         assert table in page
+
+
+def test_the_readme_shows_the_saved_seconds():
+    saved = json.loads((CHECKOUT / "docs" / "dev" / "gpu-benchmark.json").read_bytes())
+    speed = (CHECKOUT / "README.md").read_text(encoding="utf-8").partition("## Speed")[2].partition("\n## ")[0]
+    rows = [line.split("|")[2:-1] for line in speed.splitlines() if re.search(r"\| [\d.]+ \|$", line)]
+    measured = [(name, key) for name in ("wan", "z-image") for key in ("warm", "first_two", "cold")]
+    for (name, key), cells in zip(measured, rows, strict=True):
+        for side, cell in zip(("stock", "sage", "fast"), cells, strict=True):
+            assert cell.isspace() or float(cell) == pytest.approx(saved[f"queue:{name}"][side][key], rel=0.005)
 
 
 @pytest.mark.parametrize(
