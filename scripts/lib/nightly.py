@@ -39,7 +39,10 @@ def sections(reports: Path) -> Iterator[str]:
     """A failed job leaves a file `red`, which holds its name, beside its report and its log."""
     for marker in sorted(reports.rglob("red")):
         folder = marker.parent
-        lines = [describe(check) for check in checks_in(folder) if check["status"] == "failed"]
+        try:
+            lines = [describe(check) for check in checks_in(folder) if check["status"] == "failed"]
+        except ValueError as error:  # A job that was killed must ring too.
+            lines = [f"Its report cannot be read: {error}"]
         for log in folder.glob("build.log"):
             lines += ["", *log.read_text(encoding="utf-8", errors="replace").splitlines()[-_LAST_LINES:]]
         # Indented, so that nothing in a log is read as Markdown or as a mention.

@@ -61,7 +61,7 @@ def as_markdown(readme: str, title: str) -> str:
 
 
 def about_comfyui(built: str, asked: str, locks: str, tried: str) -> str:
-    if asked != "latest":
+    if asked.lower() != "latest":  # As the workflow compares.
         return f"With ComfyUI {built}, which was chosen for this release."
     if locks == "wanted" or tried == f"v{built}":
         return f"With ComfyUI {built}, the newest stable one when this was built."

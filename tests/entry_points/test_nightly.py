@@ -50,6 +50,17 @@ def test_the_issue_holds_the_red_reports_as_text_within_the_limit(tmp_path):
     assert [line for line in body.splitlines() if line and line[:4] != "    "] == ["### cuda-13.0", "### studio"]
 
 
+def test_a_report_that_was_cut_short_does_not_stop_the_alarm(tmp_path):
+    write_files(tmp_path, {"a/red": "cpu\n", "a/bundle.failed.json": '{"checks": [{', "a/build.log": "disk full\n"})
+    (section,) = runpy.run_path(str(NIGHTLY[1]))["sections"](tmp_path)
+    assert "report cannot be read" in section and "disk full" in section
+
+
+def test_a_release_says_that_it_fell_back_however_latest_was_typed():
+    about_comfyui = runpy.run_path(str(CHECKOUT / "scripts/lib/release.py"))["about_comfyui"]
+    assert "did not build and verify" in about_comfyui("0.33.0", "Latest", "pin", "v0.40.0")
+
+
 def test_the_releases_text_takes_a_section_whole_and_goes_without_one_that_was_removed():
     as_markdown = runpy.run_path(str(CHECKOUT / "scripts/lib/release.py"))["as_markdown"]
     readme = "Steps\n  - One\n    more.\n\n  - Two.\n\nOther\n  Text.\n"

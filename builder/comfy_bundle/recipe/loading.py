@@ -70,7 +70,9 @@ def load_recipe(name_or_path: str | Path) -> Recipe:
 
 
 def comfyui_ref(text: str) -> str:
-    return f"v{text}" if re.fullmatch(r"\d+\.\d+\.\d+", text) else text
+    if release := re.fullmatch(r"[vV]?(\d+\.\d+\.\d+)", text):
+        return f"v{release[1]}"
+    return "latest" if text.lower() == "latest" else text
 
 
 def _load(path: Path, children: tuple[Path, ...]) -> Recipe:

@@ -41,7 +41,7 @@ def test_a_fetched_comfyui_is_a_clean_shallow_clone_that_can_update(world, relea
     assert (folder / "unreleased.py").exists()
 
 
-@pytest.mark.parametrize("choice", ["latest", "0.10.0", "v0.10.0"])
+@pytest.mark.parametrize("choice", ["latest", "Latest", "0.10.0", "v0.10.0", "V0.10.0"])
 def test_another_comfyui_is_relocked_around_the_matched_set(world, releases, choice):
     world.built()
     saved = world.lock
