@@ -149,6 +149,15 @@ def varying_sizes(function: Function) -> Any:
     return pgo.get_code_state()[pgo.CodeId.make(function.__code__)].automatic_dynamic
 
 
+def forget_numbers(function: Function, keys: Sequence[str]) -> bool:
+    """The next trace takes the integers under these keys for constants. False if no trace has read one."""
+    varying, ends = varying_sizes(function), tuple(f"['{key}']" for key in keys)
+    read = [source for source in varying if source.endswith(ends)]
+    for source in read:
+        del varying[source]
+    return bool(read)
+
+
 def without_tracing(function: Function) -> Function:
     """Runs a graph that `function` already has, and else its Python."""
     from torch._dynamo import run

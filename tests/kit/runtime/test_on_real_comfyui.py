@@ -19,6 +19,7 @@ def real(comfyui_bundle):
         "unet_with_free_u",
         "skipped_layers_without_dynamic_vram",
         "late_hook",
+        "patch_that_names_its_block",
         "late_lora",
         "late_control_net",
         "other_node_with_the_guard_filter",
@@ -26,7 +27,7 @@ def real(comfyui_bundle):
 )
 def test_a_change_after_the_first_run_gives_eagers_result(real, change):
     facts = real.of(change)
-    assert (facts["state"], facts["breaks"]) == ("compiled", 0)
+    assert (facts["state"], facts["breaks"]) == ("compiled", 0) and facts["why"] in ("", "traced-only")
     assert facts["error"] < ROUNDING < 0.01 < facts["effect"]
 
 

@@ -82,13 +82,22 @@ def new_tracer(request: Request, device: Any, kind: str = "") -> Tracer:
     def trace(forward: Function, args: Any, kwargs: Any, program: str = "") -> None:
         if program:
             _restore_sizes(entry, program, device)
+        try:
+            with torch_private.any_number_under(request.counters):
+                trace_once(forward, args, kwargs)
+        except Exception as error:
+            # A patch that puts its block's number into a name needs a constant, and so a graph for each block.
+            if isinstance(error, runtime.cancel_errors) or not torch_private.forget_numbers(entry, request.counters):
+                raise
+            trace_once(forward, args, kwargs)
+
+    def trace_once(forward: Function, args: Any, kwargs: Any) -> None:
         # Nodes offer dynamic=False to spare recompiles' cost, which would here leave every new prompt uncompiled.
         dynamic = request.dynamic or None
         runtime.is_tracing = True
         try:
             with (
                 torch_private.strict_dynamo(GRAPHS_PER_CLASS),
-                torch_private.any_number_under(request.counters),
                 torch_private.before_each_instruction(runtime.idle.give_way),
                 suppress(Unchecked),
             ):

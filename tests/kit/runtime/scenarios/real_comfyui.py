@@ -65,9 +65,20 @@ def against_eager(model, change=lambda patcher: patcher, compile_model=compiled,
     """The change comes after a first run, whose graphs must not serve the second."""
     fast = compile_model(model())
     first = sample(fast)
-    got, state = sample(change(fast), **settings), runtime.last_record.state
+    got, run = sample(change(fast), **settings), runtime.last_record
     expected = sample(change(model()), **settings)
-    return {"error": distance(got, expected), "effect": distance(first, expected), "state": state}
+    return {"error": distance(got, expected), "effect": distance(first, expected), "state": run.state, "why": run.why}
+
+
+def by_the_blocks_name(patcher):
+    """As ControlLLLite finds its layers."""
+    factors, clone = {"block_0": 2.0, "block_1": -1.0}, patcher.clone()
+    clone.set_model_attn1_output_patch(lambda x, options: x * factors[f"block_{options['block_index']}"])
+    return clone
+
+
+def patch_that_names_its_block():
+    return against_eager(functools.partial(load, True), by_the_blocks_name)
 
 
 def perturbed(patcher):
@@ -380,7 +391,7 @@ if __name__ == "__main__":
             idle_queue,
         ),
         *(jobs_that_are_waiting, names_of_jobs, sampler_that_runs_out, calls_that_a_node_hands_back),
-        masked_attention_with_grouped_keys,
+        *(masked_attention_with_grouped_keys, patch_that_names_its_block),
         *(kitchen_attention_in_containers, weight_that_is_written_to, warming_up, real_sage),
         *(int8_blocks, int8_with_an_unknown_setting, longer_linear_input_act),
         *families.PARTS,
