@@ -46,7 +46,9 @@ def test_the_readme_shows_the_saved_seconds():
     saved = json.loads((CHECKOUT / "docs" / "dev" / "gpu-benchmark.json").read_bytes())
     speed = (CHECKOUT / "README.md").read_text(encoding="utf-8").partition("## Speed")[2].partition("\n## ")[0]
     rows = [line.split("|")[2:-1] for line in speed.splitlines() if re.search(r"\| [\d.]+ \|$", line)]
-    measured = [(name, key) for name in ("wan", "z-image") for key in ("warm", "first_two", "cold")]
+    short, long = ("warm", "first_two"), ("warm", "first_two", "cold")
+    shown = {"wan": long, "h3": short, "z-image": long, "krea-2": short}
+    measured = [(name, key) for name, keys in shown.items() for key in keys]
     for (name, key), cells in zip(measured, rows, strict=True):
         for side, cell in zip(("stock", "sage", "fast"), cells, strict=True):
             assert cell.isspace() or float(cell) == pytest.approx(saved[f"queue:{name}"][side][key], rel=0.005)
