@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -17,12 +18,28 @@ MARGIN = 256 * MIB
 WORKER_VRAM = 768 * MIB
 # With less than this free, Windows' driver puts new memory into RAM and raises no error.
 SPILLS_BELOW = 64 * MIB
+SECONDS_BETWEEN_TRIES = 0.5
 # As torch, CUDA, cuBLAS, cuDNN, aimdo's pager and its allocation recorder say it.
-_EXHAUSTED = re.compile(r"out of memory|alloc\w*[ _]failed|(fault|grow) failed|memory compile error", re.IGNORECASE)
+_EXHAUSTED = re.compile(
+    r"out of memory|allocation on device|alloc\w*[ _]failed|(fault|grow) failed|memory compile error", re.IGNORECASE
+)
 
 
-def is_exhausted(error: BaseException) -> bool:
+def is_exhausted(error: BaseException | str) -> bool:
     return isinstance(error, torch.OutOfMemoryError) or bool(_EXHAUSTED.search(str(error)))
+
+
+def once_there_is_room(work: Callable[[], object], seconds: float) -> None:
+    """For another process, which cannot evict ComfyUI's weights. VRAM is free for a moment after most nodes."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            work()
+            return
+        except Exception as error:
+            if not is_exhausted(error) or time.monotonic() >= deadline:
+                raise
+        time.sleep(SECONDS_BETWEEN_TRIES)
 
 
 def spare(device: Any) -> float:

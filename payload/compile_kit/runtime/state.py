@@ -105,6 +105,10 @@ class Build:
     approved: set[SizeClass] = field(default_factory=set)
     rejected: dict[SizeClass, Outcome] = field(default_factory=dict)
     task: Hashable = None
+    # Those that it was asked for.
+    sizes: tuple[int, ...] = ()
+    # When VRAM ran out while it was compiled or loaded, counted as `ready_since` and runs are.
+    shortages: list[int] = field(default_factory=list)
 
 
 class Tracer(NamedTuple):

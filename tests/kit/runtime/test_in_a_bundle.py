@@ -147,6 +147,7 @@ def test_without_the_shim_sage_cannot_be_one_graph(unshimmed):
     [
         ("sage", 2, 0),
         ("sage_with_any_size", 2, 0),
+        ("sage_after_vram_ran_out", 2, 0),
         ("sage_2_kernel_by_name", 2, 0),
         ("sage_masked", 0, 1),
         ("sage_with_unsupported_head_size", 1, 1),
@@ -191,6 +192,7 @@ def test_inductor_needs_no_shim_on_a_torch_without_distributed(unshimmed):
         ("next_run", "compiled", ""),
         ("new_size_whose_child_always_dies", "eager", "the compiling process ended"),
         ("after_a_restart", "compiled", ""),
+        ("out_of_vram_while_compiling", "compiled", ""),
         ("graph_that_is_slower", "eager", "3 ms compiled and 2 ms eagerly"),
     ],
 )
@@ -225,6 +227,19 @@ def test_no_run_waits_for_the_compile_or_changes_its_kernels_midway(shimmed):
     assert not facts["first_run"]["has_child"] and facts["run_after_a_killed_child"]["has_child"]
     assert facts["run_during_which_the_build_arrives"]["states"] == ["compiling"]
     assert facts["new_size_whose_child_always_dies"]["first"] == "compiling"
+
+
+def test_a_graph_that_found_no_vram_gets_two_more_tries(shimmed):
+    facts = shimmed.of("whole_life")
+    assert facts["out_of_vram_while_compiling"]["failures"] == ["CUDA error: out of memory"]
+    assert facts["out_of_vram_while_loading"] == {
+        "once": ["compiling", "compiled", "compiled", "compiled"],
+        "always": ["compiling", "compiling", "eager", "eager"],
+    }
+
+
+def test_the_compiling_process_waits_for_vram_and_for_nothing_else(shimmed):
+    assert shimmed.of("waiting_for_room")["tries"] == ["done at 3", "gave up after 1", "gave up after 1"]
 
 
 def test_a_run_that_waits_can_be_cancelled_and_the_compile_goes_on(shimmed):

@@ -52,6 +52,12 @@ def test_a_block_with_a_nodes_own_triton_kernel_is_refused_in_plain_words(tmp_pa
     assert "a Triton kernel of its own" in facts["raised"]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows' driver spills into RAM instead")
+def test_the_compiling_process_gets_onto_a_card_that_was_full(tmp_path):
+    (facts,) = facts_of(["compiling_process_on_a_full_card"], tmp_path).values()
+    assert facts.get("said") == ["full", "full", "2.0"], facts
+
+
 @pytest.mark.skipif(not importlib.util.find_spec("sageattention"), reason="needs SageAttention")
 def test_sage_runs_in_one_graph_and_falls_back_for_what_it_cannot_do(tmp_path):
     extremes = ["sage_on_extreme_values", "packed_sage_on_extreme_values"]

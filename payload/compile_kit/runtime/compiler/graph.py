@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from compile_kit.runtime import crashes, operators, torch_private
+from compile_kit.runtime import crashes, memory, operators, torch_private
 from compile_kit.runtime.cache import cache_folder, digest
 from compile_kit.runtime.compiler.program import Program
 from compile_kit.runtime.features import Function
@@ -21,6 +21,10 @@ from compile_kit.runtime.triton_compiles import compiling_aside
 ATTENTION_CALLS = {"scaled_dot_product_attention": "PyTorch", "comfy_kitchen.int8_attention": "comfy-kitchen"}
 # For the compiling process, beside CUDA's own context.
 VRAM_LIMIT = 64 * 2**20
+# How long it waits for room for that context. A run that waits for it frees none.
+SECONDS_FOR_ROOM = 300
+# A shortage of VRAM may pass, but a graph that needs more than the limit must not be compiled for ever.
+SHORTAGES_ALLOWED = 3
 
 
 class Unchecked(Exception):
@@ -63,11 +67,15 @@ class BackgroundBuilds:
         self._by_job = runtime.builds.setdefault(name, {})
         self._by_sizes: dict[tuple[tuple[int, ...], str], Build] = {}
         # What the compiling process calls before it compiles.
-        self.prepare: Callable[[], None] = partial(_share_card, device)
+        self.prepare: Callable[[], None] = partial(_share_card, device, 0 if waits() else SECONDS_FOR_ROOM)
 
     def for_sizes(self, sizes: tuple[int, ...]) -> Build:
         key = (sizes, runtime.run.wanted_build)
-        return self._by_sizes.get(key) or self._by_sizes.setdefault(key, self._find(*key))
+        build = self._by_sizes.get(key) or self._by_sizes.setdefault(key, self._find(*key))
+        if build.failure and _gets_another_try(build):
+            self._request(self._folder / f"{build.name}.job", build.sizes)
+            build.failure = ""
+        return build
 
     def _find(self, sizes: tuple[int, ...], wanted: str) -> Build:
         guards = sorted(self._folder.glob(f"{self._name}-*.guard"), key=lambda guard: (guard.stem != wanted, guard))
@@ -78,12 +86,15 @@ class BackgroundBuilds:
             return unfinished
         job = (fitting or self._folder / f"{self._name}-{digest(sizes)[:8]}").with_suffix(".job")
         if job not in self._by_job:
-            if not fitting:
-                job.with_suffix(".guard").unlink(missing_ok=True)
-                runtime.worker.submit(job, pickle.dumps((self.prepare, self._program.pickled(), sizes, self._options)))
-            self._by_job[job] = Build(job.stem, task=job)
-            runtime.idle.add(job, lambda: self._load(job, sizes), "compiling")
+            self._request(job, sizes)
+            self._by_job[job] = Build(job.stem, task=job, sizes=sizes)
         return self._by_job[job]
+
+    def _request(self, job: Path, sizes: tuple[int, ...]) -> None:
+        if not _holds(job.with_suffix(".guard"), sizes):
+            job.with_suffix(".guard").unlink(missing_ok=True)
+            runtime.worker.submit(job, pickle.dumps((self.prepare, self._program.pickled(), sizes, self._options)))
+        runtime.idle.add(job, lambda: self._load(job, sizes), "compiling")
 
     def _load(self, job: Path, sizes: tuple[int, ...]) -> bool:
         build = self._by_job[job]
@@ -103,17 +114,30 @@ class BackgroundBuilds:
                         warm_up(function, self._program, sizes, self._device)
                 build.function = function
                 build.ready_since = next(runtime.numbers)
-        except Exception as error:  # Whatever is wrong with its files, the next start makes them again.
+        except Exception as error:
             build.failure = first_line(error)
-            job.with_suffix(".guard").unlink(missing_ok=True)
+            if not memory.is_exhausted(error):  # Whatever is wrong with its files, the next start makes them again.
+                job.with_suffix(".guard").unlink(missing_ok=True)
+        if memory.is_exhausted(build.failure):
+            build.shortages.append(next(runtime.numbers))
         runtime.failure = runtime.failure or build.failure
         self._by_sizes.clear()  # Sizes that were only waiting for this build are now held to its guard.
         return False
 
 
-def _share_card(device: Any) -> None:
-    if device.type == "cuda":
+def _gets_another_try(build: Build) -> bool:
+    if not memory.is_exhausted(build.failure):
+        return False
+    return len(build.shortages) < SHORTAGES_ALLOWED and build.shortages[-1] < runtime.run.number
+
+
+def _share_card(device: Any, seconds: float) -> None:
+    def make_context() -> None:
         torch.cuda.set_device(device)
+        torch.cuda.synchronize()
+
+    if device.type == "cuda":
+        memory.once_there_is_room(make_context, seconds)
         torch.cuda.set_per_process_memory_fraction(VRAM_LIMIT / torch.cuda.get_device_properties(device).total_memory)
 
 

@@ -58,8 +58,9 @@ def _repaired_on_card(name: str, found: Any, qkv: tuple[Any, Any, Any], scale: f
         counts, call = runtime.repair_counts[name, q.device], 1 + next(runtime.numbers) % 2**30
         repair(*qkv, found, result, q.shape[-1] ** -0.5 if scale is None else scale, counts, call)
     except Exception as error:  # Triton has no kernels for some cards.
-        runtime.refusals[case] = first_line(error)
-        runtime.say_once(f"Each {name} attention waits for the card to check its result: {first_line(error)}")
+        if not memory.is_exhausted(error):
+            runtime.refusals[case] = first_line(error)
+            runtime.say_once(f"Each {name} attention waits for the card to check its result: {first_line(error)}")
         return False
     return True
 

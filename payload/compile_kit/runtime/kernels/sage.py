@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from compile_kit.runtime import operators
+from compile_kit.runtime import memory, operators
 from compile_kit.runtime.features import Function, Patches, UpstreamChanged, probe, standing_in_for
 from compile_kit.runtime.kernels import finite
 from compile_kit.runtime.state import first_line, runtime
@@ -139,9 +139,9 @@ def _run(
             result = runtime.sage_kernels[kernel](
                 *tensors, tensor_layout=layout, is_causal=causal, **options
             ).contiguous()
-        except torch.OutOfMemoryError:
-            raise
         except Exception as error:  # Sage refuses by assertion, ValueError or a failed Triton compile.
+            if memory.is_exhausted(error):
+                raise
             runtime.refusals[case] = problem = first_line(error)
             what = f"head size {q.shape[-1]}, {q.dtype}, {q.device}"
             runtime.say_once(f"SageAttention cannot run {what} ({problem}), so that uses PyTorch's attention.")

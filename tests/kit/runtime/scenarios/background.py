@@ -1,5 +1,6 @@
 """Compiling in another process, with the real Inductor, on the stand-in pager. The parts build on each other."""
 
+import itertools
 import os
 import shutil
 import subprocess
@@ -15,7 +16,7 @@ from paged_model import WIDTH, exact, new_patcher, vram
 from scenario import distance, lacking_in_wine
 
 import compile_kit
-from compile_kit.runtime import cache, timings
+from compile_kit.runtime import cache, memory, timings, torch_private
 from compile_kit.runtime.blocks import call
 from compile_kit.runtime.comfyui.models import BlockCompiler
 from compile_kit.runtime.compiler import trace
@@ -140,6 +141,52 @@ def new_size_whose_child_always_dies():
     return sample(rows=5) | {"first": first["state"]}
 
 
+def out_of_vram_while_loading():
+    """The states of the runs that follow a trace. The graph is on disk, so none may be compiled."""
+
+    def states(failures):
+        restart()
+        (cache.cache_folder(torch.device("cpu")) / "measured.json").unlink(missing_ok=True)
+        errors = itertools.chain(
+            [torch.OutOfMemoryError("Allocation on device")] * failures, itertools.repeat(mock.DEFAULT)
+        )
+        with (
+            mock.patch.object(compiler, "submit", side_effect=AssertionError),
+            mock.patch.object(torch_private, "load_compiled", wraps=torch_private.load_compiled, side_effect=errors),
+        ):
+            return [(sample()["state"], runtime.idle.do_all())[0] for _ in range(5)][1:]
+
+    return {"once": states(1), "always": states(99)}
+
+
+def out_of_vram_while_compiling():
+    def fail_instead(job, content):
+        job.with_suffix(".error").write_text("CUDA error: out of memory")
+
+    restart()
+    with mock.patch.object(compiler, "submit", fail_instead):
+        sample(rows=7)
+        runtime.idle.do_all()
+    failures = [build.failure for builds in runtime.builds.values() for build in builds.values()]
+    sample(rows=7)
+    runtime.idle.do_all()
+    return sample(rows=7) | {"failures": failures}
+
+
+def waiting_for_room():
+    def tries(seconds, *errors):
+        work = mock.Mock(side_effect=[*errors, None])
+        try:
+            memory.once_there_is_room(work, seconds)
+        except RuntimeError:
+            return f"gave up after {work.call_count}"
+        return f"done at {work.call_count}"
+
+    full = RuntimeError("CUDA error: out of memory")
+    with mock.patch.object(time, "sleep"):
+        return {"tries": [tries(99, full, full), tries(0, full), tries(99, RuntimeError("no driver"))]}
+
+
 def warm_up_without_a_model():
     seen = {}
 
@@ -225,7 +272,8 @@ def whole_life():
     """One part, since Dynamo is reset between parts."""
     steps = (
         *(first_run, run_after_a_killed_child, cancel_while_waiting, run_during_which_the_build_arrives, next_run),
-        *(after_a_restart, graph_that_is_slower, timings_of_long_calls, new_size_whose_child_always_dies),
+        *(after_a_restart, graph_that_is_slower, timings_of_long_calls, out_of_vram_while_loading),
+        *(new_size_whose_child_always_dies, out_of_vram_while_compiling),
     )
     settings_now = {WAIT_VARIABLE: "0", "TORCHINDUCTOR_CACHE_DIR": tempfile.mkdtemp()}
     runtime.cache_folders.clear()
@@ -236,4 +284,4 @@ def whole_life():
         return {step.__name__: step() for step in steps}
 
 
-PARTS = (whole_life, warm_up_without_a_model, what_timings_and_graphs_are_kept_for, killed_comfyui)
+PARTS = (whole_life, waiting_for_room, warm_up_without_a_model, what_timings_and_graphs_are_kept_for, killed_comfyui)

@@ -1,5 +1,6 @@
 """What only a card can show. CXX names no program, and the allocator is the test's choice."""
 
+import subprocess
 import sys
 
 from compile_kit.runtime import shims
@@ -127,6 +128,27 @@ def node_with_a_triton_kernel():
 
     x = torch.ones(4, device="cuda")
     new_tracer(Request(), x.device).trace(block, (x,), {})
+
+
+def compiling_process_on_a_full_card():
+    """The card is full at its first two tries to make a context."""
+    code = """
+import time, torch
+from compile_kit.runtime.compiler.graph import _share_card
+time.sleep = lambda seconds: (print("full", flush=True), input())
+_share_card(torch.device("cuda", 0), 60)
+print(torch.ones(2, device="cuda").sum().item())
+"""
+    ballast = [torch.empty(torch.cuda.mem_get_info()[0] - 64 * 2**20, dtype=torch.uint8, device="cuda")]
+    with subprocess.Popen(
+        [sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as child:
+        said = [child.stdout.readline()]
+        print(file=child.stdin, flush=True)
+        said.append(child.stdout.readline())
+        ballast.clear()
+        torch.cuda.empty_cache()
+        return {"said": "".join([*said, child.communicate("\n")[0]]).split()}
 
 
 report(*(globals()[name] for name in sys.argv[1:]))

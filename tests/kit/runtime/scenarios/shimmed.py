@@ -2,6 +2,7 @@
 
 import copy
 import sys
+from contextlib import suppress
 from unittest import mock
 
 import background
@@ -16,6 +17,7 @@ from scenario import distance, graphs, reinstall, report
 
 from compile_kit.runtime import shims
 from compile_kit.runtime.comfyui import probes
+from compile_kit.runtime.state import runtime
 
 with torch.inference_mode():
     X = torch.randn(3, WIDTH)
@@ -236,6 +238,15 @@ def sage_with_unsupported_head_size():
     return compiled_sage(head_size=48, layout="NHD")
 
 
+def sage_after_vram_ran_out():
+    full = mock.Mock(side_effect=RuntimeError("CUDA error: out of memory"))
+    q = torch.randn(1, 2, 12, 64)
+    with mock.patch.dict(runtime.sage_kernels, sageattn=full), suppress(RuntimeError):
+        torch.ops.comfy_bundle.sage_attention(q, q, q, None, "sageattn", "HND", False, None, None, None)
+    assert full.called
+    return compiled_sage()
+
+
 def sage_2_kernel_by_name():
     import sageattention
 
@@ -268,7 +279,8 @@ if __name__ == "__main__":
         *(cancel_inside_a_block, uncompiled_clone, copied_model),
         *(casts_disabled_by_another_node, cpu_function, graph_that_still_needs_cpp, cuda_graphs),
         *overflows.PARTS,
-        *(sage, sage_with_any_size, sage_masked, sage_with_unsupported_head_size, sage_2_kernel_by_name),
+        *(sage, sage_with_any_size, sage_masked, sage_with_unsupported_head_size, sage_after_vram_ran_out),
+        sage_2_kernel_by_name,
         *changing.PARTS,
         *background.PARTS,
         *evening.PARTS,
