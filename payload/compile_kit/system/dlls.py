@@ -33,6 +33,7 @@ class Binary:
     path: Path
     imports: tuple[str, ...]
     linker: Release
+    is_whole: bool
 
 
 def read_binaries(folder: Path) -> Iterator[Binary]:
@@ -44,6 +45,7 @@ def read_binaries(folder: Path) -> Iterator[Binary]:
 
 
 def read_binary(path: Path) -> Binary | None:
+    """None if it is for another processor."""
     try:
         with closing(_Image(str(path), fast_load=True)) as image:
             if image.FILE_HEADER.Machine != _X64:
@@ -52,9 +54,9 @@ def read_binary(path: Path) -> Binary | None:
             image.parse_data_directories([directory], import_dllnames_only=True)
             imports = tuple(entry.dll.decode().lower() for entry in getattr(image, "DIRECTORY_ENTRY_IMPORT", ()))
             header = image.OPTIONAL_HEADER
-            return Binary(path, imports, (header.MajorLinkerVersion, header.MinorLinkerVersion))
+            return Binary(path, imports, (header.MajorLinkerVersion, header.MinorLinkerVersion), image.is_whole())
     except pefile.PEFormatError:
-        return None
+        return Binary(path, (), (0, 0), is_whole=False)
 
 
 def file_version(path: Path) -> Release:
@@ -77,6 +79,7 @@ def section_of(path: Path, name: bytes) -> tuple[int, int] | None:
 
 def unresolved_imports(binaries: list[Binary], python_folder: Path) -> Iterator[tuple[Binary, str]]:
     """Packages add their own library folders at import, so any copy counts; but none does that for the VC++ runtime."""
+    binaries = [binary for binary in binaries if binary.is_whole]
     anywhere = {binary.path.name.lower() for binary in binaries}
     placed = {(binary.path.parent, binary.path.name.lower()) for binary in binaries}
     for binary in binaries:
@@ -90,6 +93,12 @@ def unresolved_imports(binaries: list[Binary], python_folder: Path) -> Iterator[
 
 
 class _Image(pefile.PE):
+    def is_whole(self) -> bool:
+        """Whether the file holds all of its sections. The padding after the last may be absent."""
+        ends = [part.PointerToRawData + min(part.SizeOfRawData, part.Misc_VirtualSize) for part in self.sections]
+        size = len(self.__data__)
+        return len(ends) == self.FILE_HEADER.NumberOfSections and max(ends, default=0) <= size
+
     def close(self) -> None:
         """pefile's own runs a full garbage collection, which costs more than reading the file."""
         if hasattr(data := getattr(self, "__data__", None), "close"):

@@ -13,6 +13,7 @@ import pytest
 from comfy_bundle.cli import main
 from compile_kit.diagnosis import checks
 from compile_kit.diagnosis.checks.groups import RUNNING_GROUPS
+from compile_kit.system import dlls
 from support.breaks import SCENES
 from support.bundles import Bundle, faults
 from support.sharing import long
@@ -77,6 +78,23 @@ def test_a_missing_dll_only_warns_for_numpy(bundle):
     next((bundle.root / SITE).glob("numpy.libs/*openblas*.dll")).unlink()
     result = bundle.verify("reading")["dll-imports"]
     assert result.status == "passed" and "openblas" in result.warnings[0]
+
+
+def test_a_binary_that_is_cut_short_anywhere(bundle):
+    """No other binary imports this one."""
+    path = "python_embeded/DLLs/_lzma.pyd"
+    whole = (bundle.root / path).read_bytes()
+    for size in (0, 100, 600, 2000, len(whole) // 2):
+        bundle.replace(path, whole[:size])
+        assert not dlls.read_binary(bundle.root / path).is_whole, size
+    result = bundle.verify("reading")["dll-imports"]
+    assert (result.fault, result.detail) == ("bundle-damaged", f"{path} is cut short or damaged")
+
+
+def test_a_lost_inner_header_is_not_blamed_on_the_compiler(bundle):
+    (bundle.root / "python_embeded/include/object.h").unlink()
+    found = faults(bundle.verify("reading", "compilers"))
+    assert found == dict.fromkeys(("python-headers", "c-module", "triton-driver"), "python-headers-missing")
 
 
 @pytest.mark.parametrize("ending", ['"', "/python_embeded"])

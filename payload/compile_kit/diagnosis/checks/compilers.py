@@ -41,13 +41,16 @@ kernels.compile_kernel("elementwise", sys.argv[1])
 
 
 def run(root: Path, manifest: Manifest) -> Iterator[Result]:
-    module = attempt("c-module", build_and_load_module, "c-compiler-missing")
+    from compile_kit.diagnosis.checks.reading import check_headers  # The non-ASCII copy has no use for pefile.
+
+    likely_fault = check_headers(root, manifest.python).fault or "c-compiler-missing"
+    module = attempt("c-module", build_and_load_module, likely_fault)
     if module.status == "failed" and is_rocm(manifest.versions.get("torch", "")):
         # Not the bundle's fault, and nothing that a bundle may ship.
         module = skipped("c-module", "on AMD, Triton builds with ROCm's clang-cl, which needs Visual Studio's headers")
     yield module
     if not all(map(is_amd, manifest.gpus)):
-        yield attempt("triton-driver", build_driver_module, "c-compiler-missing")
+        yield attempt("triton-driver", build_driver_module, likely_fault)
     for gpu in manifest.gpus:
         yield attempt(f"kernels-{gpu}", partial(compile_kernels, gpu), "triton-lacks-gpu-arch")
     yield from git.run(root, manifest)

@@ -7,9 +7,10 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from compile_kit.diagnosis.checks.result import Result, failed, passed, skipped
+from compile_kit.install.disk import Disk
 from compile_kit.install.launch_arguments import OWN_FLAGS, as_declared, declared_flags
 from compile_kit.install.manifest import PYTHON_DIR, ROOT_NAME, SITE_PACKAGES, Manifest
-from compile_kit.install.records import recorded_files
+from compile_kit.install.records import is_own_file, recorded_files
 from compile_kit.matched_set.compatibility import table
 from compile_kit.matched_set.matching import find_mismatches
 from compile_kit.system import dlls
@@ -28,7 +29,7 @@ _OPTIONAL = re.compile(r"comfy_aimdo/.*(rocm|hip)|triton/.*proton")
 
 def run(root: Path, manifest: Manifest) -> Iterator[Result]:
     yield check_matched_set(root, manifest)
-    yield check_headers(root / PYTHON_DIR, manifest.python)
+    yield check_headers(root, manifest.python)
     binaries = list(dlls.read_binaries(root / PYTHON_DIR))
     yield check_vc_runtime(root / PYTHON_DIR, binaries)
     yield check_imports(root, binaries)
@@ -57,12 +58,15 @@ def check_matched_set(root: Path, manifest: Manifest) -> Result:
     return passed("matched-set", detail, *(found.message for found in mismatches))
 
 
-def check_headers(python_folder: Path, version: str) -> Result:
+def check_headers(root: Path, version: str) -> Result:
+    """Their text may differ from what was shipped, since guides have users copy an include folder over it."""
+    disk, include = Disk(root), f"{PYTHON_DIR}/include/"
     library = f"libs/python{minor(version).replace('.', '')}.lib"
-    for path in ("include/Python.h", "include/pyconfig.h", library):
-        if not any((python_folder / spelling).is_file() for spelling in (path, path[0].upper() + path[1:])):
-            fault = "python-libs-missing" if path == library else "python-headers-missing"
-            return failed("python-headers", f"{PYTHON_DIR}/{path} is missing", fault)
+    shipped = [path for path in recorded_files(root) if path.startswith(include) and is_own_file(path)]
+    for path in (f"{include}Python.h", f"{include}pyconfig.h", f"{PYTHON_DIR}/{library}", *shipped):
+        if (is_missing := disk.size(path) is None) or disk.is_blank(path):
+            fault = "python-headers-missing" if path.startswith(include) else "python-libs-missing"
+            return failed("python-headers", f"{path} is {'missing' if is_missing else 'empty'}", fault)
     return passed("python-headers", f"include and {library} are there")
 
 
@@ -85,6 +89,9 @@ def check_vc_runtime(python_folder: Path, binaries: Sequence[dlls.Binary] = ()) 
 
 
 def check_imports(root: Path, binaries: list[dlls.Binary]) -> Result:
+    cut = [binary.path.relative_to(root).as_posix() for binary in binaries if not binary.is_whole]
+    if damaged := next(filter(is_essential, cut), None):
+        return failed("dll-imports", f"{damaged} is cut short or damaged", "bundle-damaged")
     misses: dict[str, list[str]] = {}
     for binary, name in dlls.unresolved_imports(binaries, root / PYTHON_DIR):
         misses.setdefault(binary.path.relative_to(root).as_posix(), []).append(name)
@@ -99,6 +106,7 @@ def check_imports(root: Path, binaries: list[dlls.Binary]) -> Result:
     if not any(binary.path == root / PYTHON_DIR / "python.exe" for binary in binaries):
         return failed("dll-imports", f"{PYTHON_DIR}/python.exe is missing or damaged", "bundle-damaged")
     warnings = [f"optional module {line}" for line in lines.values()]
+    warnings += [f"{path} is cut short or damaged" for path in cut]
     return passed("dll-imports", f"{len(binaries)} x64 binaries read; Python and the matched set resolve", *warnings)
 
 

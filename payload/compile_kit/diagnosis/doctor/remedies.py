@@ -76,10 +76,10 @@ def _remedy(fault: str, setup: Setup, faults: set[str]) -> tuple[str, list[str]]
     advice, root = describe(fault).remedy, portable_root(setup)
     # A retrofit locks the torch that it finds, so restoring a faulty one that has not drifted cures nothing.
     is_restored = setup.is_bundle or (setup.needs_repair and fault not in TORCH_FAULTS)
-    is_locked = advice.endswith(_FOR_BUNDLES) and is_restored
+    is_locked = advice.endswith(_FOR_BUNDLES) and is_restored and fault not in _LACKING_FILES
     if root and (is_locked or _is_drift(fault, setup)):
         return "Run repair.bat, which restores the locked packages.", [quoted(root / "repair.bat")]
-    if fault in _DAMAGE:
+    if fault in _DAMAGE or (setup.is_bundle and fault in _LACKING_FILES):
         if not (setup.is_bundle or setup.needs_repair):
             return _NOT_OURS, []
         return (
@@ -153,7 +153,7 @@ def _our_command(fault: str, setup: Setup, root: PurePath, build: TorchBuild | N
                 return [f"{upgrade} {recipe}"]
             # A shipped recipe lacks the nodes and files of their own.
             return [f'rem Set extends = "{recipe}" in your recipe, lock it, and run: {upgrade} RECIPE']
-        return [quoted(root / "repair.bat")] if fault in _LACKING_FILES else []
+        return []
     is_amd_install = is_rocm(setup.torch) or is_amd(setup.gpu or "")
     if is_amd_install or not has_triton(setup.gpu) or setup.python_version not in (None, *RETROFIT_PYTHONS):
         return []

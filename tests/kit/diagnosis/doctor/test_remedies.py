@@ -198,3 +198,11 @@ def test_a_logs_recipe_decides_how_torch_is_moved_so_that_no_node_of_theirs_goes
 def test_no_shipped_set_is_at_fault(lock):
     versions = {file.name: file.version for file in read_lock(lock).downloads}
     assert version_faults(Setup(versions=versions, oldest_torch="2.7")) == {}
+
+
+@pytest.mark.parametrize("fault", ["python-headers-missing", "python-libs-missing", "vcredist-outdated"])
+def test_lost_files_of_python_come_back_by_repair_in_a_bundle_and_by_retrofit_elsewhere(fault):
+    advice, *commands = remedy_for(fault, Setup(python=PYTHON, is_bundle=True)).splitlines()
+    assert "repair.bat" in advice and commands == [r"D:\cui\repair.bat"]
+    remedy = remedy_for(fault, Setup(python=PYTHON, is_retrofit=True, needs_repair=True))
+    assert r"comfy-bundle retrofit D:\cui" in remedy and "repair.bat" not in remedy
