@@ -56,8 +56,9 @@ def missing_models(documents: Iterable[Document], folders: Folders, catalogue: C
         # A sound one does not make up for it, since ComfyUI may come to the damaged one first.
         damaged = next((f"{path} is {flaw}." for path in found if (flaw := damage(path))), None)
         if damaged or not found:
-            namesakes = () if found else tuple(folders.namesakes(model))
-            missing.append(Missing(**vars(model), place=folders.place(model), namesakes=namesakes, damaged=damaged))
+            place, namesakes = folders.place(model), () if found else tuple(folders.namesakes(model))
+            if place not in namesakes:  # Otherwise its download has ended since it was looked for.
+                missing.append(Missing(**vars(model), place=place, namesakes=namesakes, damaged=damaged))
     return missing
 
 

@@ -3,6 +3,7 @@
 import pytest
 from aiohttp.test_utils import make_mocked_request
 
+from compile_kit.models.folders import Folders
 from compile_kit.panel.own_page import is_own_page
 from kit.panel.stand_in import loader, workflow
 from kit.upkeep import snapshot, write
@@ -83,6 +84,15 @@ def test_all_three_hosts_arrive_and_a_second_press_fetches_nothing_twice(comfy, 
     until(lambda: states(comfy) == ["done"] * 3, 30)
     assert all((comfy.models / "vae" / name).read_bytes() == CONTENT for name in urls)
     assert listed(comfy, graph) == [] and len(hosts.cdn.requests) == 3
+
+
+def test_a_model_that_arrives_during_the_search_is_not_missing(comfy, hosts, monkeypatch):
+    def find_too_early(folders, model):
+        write(comfy.models, {"vae/a.safetensors": CONTENT})
+        return []
+
+    monkeypatch.setattr(Folders, "find", find_too_early)
+    assert listed(comfy, workflow(loader("a.safetensors", hosts.hugging_face("a.safetensors", CONTENT)))) == []
 
 
 def test_another_host_is_never_asked_and_a_format_that_runs_code_is_refused(comfy, hosts):
