@@ -271,6 +271,12 @@ def test_the_repair_kernel_redoes_only_what_is_not_finite(shimmed):
     assert (facts["finite_rows_kept"], facts["repaired_calls"]) == (True, 1) and facts["error"] < ROUNDING
 
 
+def test_a_failed_repair_kernel_is_tried_again_only_if_vram_had_run_out(shimmed):
+    facts = shimmed.of("repair_kernel_that_fails")
+    assert facts["tries"] == {"CUDA error: out of memory": 2, "no kernel image is available": 1}
+    assert facts["error"] < ROUNDING
+
+
 def test_the_fastest_attention_that_is_right_is_chosen_and_remembered(shimmed):
     assert shimmed.of("choice_of_attention")["used"] == {
         "first run": {"PyTorch": 0},

@@ -50,6 +50,25 @@ def repair_kernel():
     return {"error": distance(found, exact), "finite_rows_kept": kept, "repaired_calls": int(counts[1])}
 
 
+def repair_kernel_that_fails():
+    """Each failure meets two results with a NaN."""
+
+    class OnACard(torch.Tensor):
+        is_cuda = True
+
+    q, k, v = torch.randn(3, 1, 6, 2, 8)
+    exact, tries, errors = finite.exact_attention(q, k, v, None, False, None), {}, []
+    for failure in ("CUDA error: out of memory", "no kernel image is available"):
+        failing = mock.Mock(side_effect=RuntimeError(failure))
+        with mock.patch(f"{repair.__module__}.repair", failing), mock.patch.dict(runtime.refusals):
+            for _ in range(2):
+                found = finite.repaired(finite.SAGE, exact * torch.nan, (q.as_subclass(OnACard), k, v), None)
+                errors.append(distance(found, exact))
+        tries[failure] = failing.call_count
+    finite.collect()
+    return {"tries": tries, "error": sum(errors)}
+
+
 def decoder_kernels():
     """In 16 bits, ours and torch's against 32. The sizes fill no tile, and the mean is far from zero."""
     functional, x, (gains, shifts) = torch.nn.functional, torch.randn(2, 96, 2, 17, 16) + 4, torch.randn(2, 96).half()
@@ -214,6 +233,6 @@ def starts_after_crashes():
 
 
 PARTS = (
-    *(int8_kernels, repair_kernel, decoder_kernels, choice_of_attention),
+    *(int8_kernels, repair_kernel, repair_kernel_that_fails, decoder_kernels, choice_of_attention),
     *(timing_on_a_full_card, trials_and_the_recorder, starts_after_crashes),
 )
