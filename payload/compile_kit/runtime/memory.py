@@ -74,6 +74,22 @@ def outside_recorder() -> Iterator[None]:
         runtime.is_recorder_paused = was_paused
 
 
+@contextmanager
+def in_step_with_card(device: Any) -> Iterator[None]:
+    """Waits for the card after each layer, so that less VRAM is needed.
+
+    CUDA's pool can join its free pieces only once the card has reached the point at which they were freed. With Python
+    far ahead, Wan has run out in a pool of 4.8 GiB of which 2 were in use.
+    """
+    with torch.nn.modules.module.register_module_forward_hook(lambda *_: _wait_for(device)):
+        yield
+
+
+def _wait_for(device: Any) -> None:
+    if device.type == "cuda" and not torch.compiler.is_compiling() and not torch.cuda.is_current_stream_capturing():
+        torch.cuda.current_stream(device).synchronize()
+
+
 def next_job(device: Any) -> None:
     if device.type == "cuda":
         runtime.earlier_peak = torch.cuda.max_memory_allocated(device)

@@ -368,6 +368,17 @@ def test_a_sampler_that_runs_out_of_vram_is_done_again_as_stock(shimmed):
     }
 
 
+def test_a_second_try_waits_for_the_card_so_that_it_fits_where_stock_does_by_luck(shimmed):
+    facts = shimmed.of("evening")["pool_in_pieces"]
+    assert facts["jobs"] == [[True, 4], [False, 4]]
+    assert not facts["kept as eager's time"] and not facts["a later job waits"]
+
+
+def test_a_run_that_was_left_to_stock_ends_its_recording_before_the_failed_step_is_freed(shimmed):
+    # At each clean-up, whether that step's tensor was still there: one for the first job, and two for the second.
+    assert shimmed.of("evening")["pool_in_pieces"]["held"] == [False, True, False]
+
+
 def test_the_allocation_recorder_is_on_only_while_nothing_of_ours_is_at_work(shimmed):
     facts = shimmed.of("evening")["allocation_recorder"]
     assert facts == {"calls": [False, False, False, True, True], "beside the compiling process": False}
@@ -382,7 +393,7 @@ def test_an_eager_block_runs_with_none_of_the_graphs_weights_held(shimmed):
 
 
 def test_any_node_that_runs_out_beside_the_compiling_process_ends_that_and_runs_again(shimmed):
-    assert shimmed.of("evening")["another_node_beside_the_compiling_process"] == ["picture", True, True]
+    assert shimmed.of("evening")["another_node_beside_the_compiling_process"] == ["picture", True, True, True]
 
 
 def test_a_module_that_is_gone_is_named_when_the_queue_first_waits(shimmed):

@@ -27,9 +27,12 @@ def wrap_sampler(samplers: ModuleType, patches: Patches) -> None:
                 return stock(self, *args, **kwargs)
             except Exception as error:
                 run, had_worker = runtime.last_run, bool(runtime.worker.child)
-                is_ours = had_worker or (run is not before and run.is_fast)
+                # Also a run that we have left to stock: the kernels that we loaded earlier still take some VRAM.
+                is_ours = had_worker or (run is not before and (run.is_fast or run.plan.is_stock))
                 if not is_ours or not memory.is_exhausted(error) or runtime.is_sampling:
                     raise
+                if run.plan.is_stock:  # The allocation recorder may be on, and must end before a tensor is freed.
+                    clean_up()
             # Out here, the traceback no longer holds the failed step's tensors.
             _make_room()
             if not had_worker:
@@ -38,7 +41,8 @@ def wrap_sampler(samplers: ModuleType, patches: Patches) -> None:
                 generator.set_state(state)
             runtime.is_retrying = True
             try:
-                return stock(self, *args, **kwargs)
+                with memory.in_step_with_card(device):
+                    return stock(self, *args, **kwargs)
             finally:
                 runtime.is_retrying = False
 
@@ -58,7 +62,8 @@ def wrap_nodes(execution: ModuleType, patches: Patches) -> None:
                 if not runtime.worker.child or not memory.is_exhausted(error):
                     raise
             _make_room()
-            return await stock(*args, **kwargs)
+            with memory.in_step_with_card(comfy.model_management.get_torch_device()):
+                return await stock(*args, **kwargs)
 
         return get_output_data
 
@@ -81,10 +86,10 @@ def clean_up() -> None:
 
 
 def finish_node() -> None:
-    """What ComfyUI's executor does after each node under dynamic VRAM. It also ends a failed allocation recording."""
+    """What ComfyUI's executor does after each node under dynamic VRAM. It first ends any allocation recording."""
     import comfy.model_prefetch
     import comfy_aimdo.model_vbar
 
-    comfy.model_management.reset_cast_buffers()
     comfy.model_prefetch.cleanup_prefetch_queues()
+    comfy.model_management.reset_cast_buffers()
     comfy_aimdo.model_vbar.vbars_reset_watermark_limits()

@@ -53,7 +53,7 @@ class Stopwatch:
             known, work = runtime.eager_ms.setdefault(model, {}), (patches, frozenset(self._inputs))
             if "compiled" in run.states or any(run.plan.kernels.values()):
                 eager_ms = known.get(work)
-            else:
+            elif not runtime.is_retrying:  # That waits for the card, and would flatter later runs.
                 known[work] = step_ms
         name = type(model).__name__
         return RunRecord(name, state, reason, run.attention(), step_ms, eager_ms, finished, why, is_first_call)

@@ -4,6 +4,7 @@ import asyncio
 import os
 import shutil
 import tempfile
+import weakref
 import zlib
 from contextlib import contextmanager
 from unittest import mock
@@ -14,6 +15,7 @@ from paged_model import WIDTH, Block, Model, new_patcher
 
 from compile_kit.runtime import jobs, memory, timings, torch_private
 from compile_kit.runtime.cache import cache_folder
+from compile_kit.runtime.comfyui import retry
 from compile_kit.runtime.comfyui.models import BlockCompiler
 from compile_kit.runtime.comfyui.stopwatch import Stopwatch
 from compile_kit.runtime.compiler import background
@@ -186,8 +188,8 @@ def running_out(is_too_much):
     calls = []
 
     def step(wrappers, x, options):
-        calls.append(None)
         x = x + torch.rand(())
+        calls.append(weakref.ref(x))
         if is_too_much() and len(calls) > 1:
             raise torch.OutOfMemoryError
         return stock(wrappers, x, options)
@@ -220,6 +222,30 @@ def full_card():
     with mock.patch.object(memory, "spare", return_value=memory.MARGIN):
         facts["no room to compare"] = [job(405) == job(405, 3, STOCK), job(406) and why()]
     return facts
+
+
+def waits_for_the_card():
+    return mock.patch.object(memory, "_wait_for", return_value=None)
+
+
+def pool_in_pieces():
+    """A second step has room only if the card is waited for. The second job is planned as stock, for lack of room."""
+    facts, held = [], []
+    with running_out(bool), mock.patch.dict(PATCHER.wrappers, clear=True):
+        expected = job(450)
+    runtime.eager_ms.clear()
+    with mock.patch.object(memory, "spare", return_value=2**30), waits_for_the_card() as waited:
+        for seed in (450, 451):
+            with (
+                running_out(lambda: len(calls) % 2 == 0 and not waited.called) as calls,
+                mock.patch.object(retry, "clean_up", lambda: held.append(calls[-1]() is not None)),
+            ):
+                facts.append([job(seed) == expected, len(calls)])
+            waited.reset_mock()
+        timed = any(runtime.eager_ms.values())
+        job(452)
+    runtime.too_tight.clear()
+    return {"jobs": facts, "kept as eager's time": timed, "a later job waits": waited.called, "held": held}
 
 
 def allocation_recorder():
@@ -272,11 +298,12 @@ def another_node_beside_the_compiling_process():
     def decode():
         if runtime.worker.child:
             raise RuntimeError("CUDA error: out of memory")
-        return "picture"
+        return torch.nn.Identity()("picture")
 
     child = runtime.worker.child = mock.Mock()
-    result = asyncio.run(execution.get_output_data("prompt", "node", decode))
-    facts = [result, child.kill.called, runtime.worker.only_when_idle]
+    with waits_for_the_card() as waited:
+        result = asyncio.run(execution.get_output_data("prompt", "node", decode))
+    facts = [result, child.kill.called, runtime.worker.only_when_idle, waited.called]
     runtime.worker.only_when_idle = runtime.worker.is_held = False
     return facts
 
@@ -285,7 +312,7 @@ def evening():
     """One part, since Dynamo is reset between parts."""
     steps = (same_bits, new_length_after_a_restart, full_queue, prompt_during_a_trace, full_card, allocation_recorder)
     steps += (evictable_weights, vram_of_an_eager_block, passing_troubles, cancel_while_a_repeated_job_is_traced)
-    steps += (blocks_that_read_their_number, names_of_odd_tensors)
+    steps += (blocks_that_read_their_number, names_of_odd_tensors, pool_in_pieces)
     restart()
     with (
         mock.patch.dict(os.environ, {WAIT_VARIABLE: "0", "TORCHINDUCTOR_CACHE_DIR": tempfile.mkdtemp()}),
