@@ -56,7 +56,7 @@ def offer_spare_vram(samplers: ModuleType, patches: Patches) -> None:
 
 def keep_recorder_off(prefetch: ModuleType, patches: Patches) -> None:
     """From v0.35 on, ComfyUI records a model's allocations. Once one has failed, the next that is freed ends the
-    process, so there could be no second try. Nor does torch count them, by which we judge the room."""
+    process, unless the recording is ended first. Nor does torch count them, by which we judge the room."""
 
     def wrapping(stock: Function) -> Function:
         return lambda *args, **kwargs: not (runtime.run.is_fast or runtime.worker.child) and stock(*args, **kwargs)

@@ -27,7 +27,7 @@ def wrap_sampler(samplers: ModuleType, patches: Patches) -> None:
                 return stock(self, *args, **kwargs)
             except Exception as error:
                 run, had_worker = runtime.last_run, bool(runtime.worker.child)
-                # Also a run that we have left to stock: the kernels that we loaded earlier still take some VRAM.
+                # Also a run that we have left to stock: it is near the limit, where a plain run fits only by luck.
                 is_ours = had_worker or (run is not before and (run.is_fast or run.plan.is_stock))
                 if not is_ours or not memory.is_exhausted(error) or runtime.is_sampling:
                     raise
@@ -86,7 +86,7 @@ def clean_up() -> None:
 
 
 def finish_node() -> None:
-    """What ComfyUI's executor does after each node under dynamic VRAM. It first ends any allocation recording."""
+    """What ComfyUI does after each node under dynamic VRAM, in its later order, which first ends any recording."""
     import comfy.model_prefetch
     import comfy_aimdo.model_vbar
 
